@@ -1,0 +1,87 @@
+"""A finished graph whose weights have not been read yet."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+
+from layoutopt.errors import OutputError
+from layoutopt.files import writing
+from layoutopt.files.atomic import write_atomically
+from layoutopt.files.destination import check_destination
+from layoutopt.files.external import is_external
+from layoutopt.files.protos import all_tensors
+from layoutopt.files.reading import load
+from layoutopt.files.source import Source
+from layoutopt.files.weights import Weight
+
+IN_MEMORY_BYTES = 256 << 20
+
+
+@dataclass
+class Draft:
+    """The tensors in `pending` are parts of `proto` that have only a name so far. No method changes the draft."""
+
+    proto: onnx.ModelProto
+    pending: list[tuple[onnx.TensorProto, Weight]]
+    source: Source
+
+    def to_model(self) -> onnx.ModelProto:
+        """A model of its own, with all data inline."""
+        model, slots = self._copy()
+        for tensor, weight in slots:
+            weight.write_into(tensor)
+        return model
+
+    def save(self, path: str | os.PathLike[str], *, external_data: bool = False, force: bool = False) -> None:
+        """Weights go to `<path>.data` if asked, if the source had external data, or if the model is over 2 GB."""
+        path = Path(path)
+        if not (external_data or self.source.data_files or self._pending_bytes() > writing.MAX_MODEL_BYTES):
+            check_destination(path, self.source, force=force)
+            with suppress(writing.TooLargeError):
+                write_atomically(path, writing.serialize(self.to_model(), path))
+                return
+        check_destination(path, self.source, force=force, external_data=True)
+        writing.write_with_data_file(*self._copy(every_initializer=True), path)
+
+    @contextmanager
+    def as_source(self) -> Iterator[Source]:
+        """The model as `load` would give it: in memory when small, else in a temporary folder."""
+        external_bytes = sum(file.stat().st_size for file in self.source.data_files if file.exists())
+        if max(self._pending_bytes(), external_bytes) <= IN_MEMORY_BYTES:
+            yield Source(self.to_model())
+            return
+        try:
+            scratch = tempfile.TemporaryDirectory(prefix="layoutopt-")
+        except OSError as error:
+            raise OutputError(f"cannot make a temporary folder: {error.strerror}; point TMPDIR at one") from error
+        with scratch as folder:
+            path = Path(folder) / "model.onnx"
+            self.save(path, external_data=True)
+            yield load(path)
+
+    def _pending_bytes(self) -> int:
+        return sum(weight.nbytes for _, weight in self.pending)
+
+    def _copy(self, *, every_initializer: bool = False) -> tuple[onnx.ModelProto, writing.Slots]:
+        """A copy of `proto`, with those of its tensors that have yet to be written."""
+        model = onnx.ModelProto()
+        model.CopyFrom(self.proto)
+        # Protobuf hands out the same object for a message for as long as someone holds it, as `pending` does.
+        unplaced = {id(tensor): weight for tensor, weight in self.pending}
+        movable = len(model.graph.initializer) if every_initializer else 0
+        slots = []
+        for index, (original, copy) in enumerate(zip(all_tensors(self.proto), all_tensors(model), strict=True)):
+            if id(original) in unplaced:
+                slots.append((copy, unplaced.pop(id(original))))
+            elif is_external(original) or index < movable:
+                slots.append((copy, Weight(original, self.source.folder)))
+            if not (unplaced or self.source.data_files or index < movable):
+                break  # Spares the walk over the nodes.
+        if unplaced:
+            raise ValueError(f"{len(unplaced)} pending tensors are not part of the draft's model")
+        return model, slots

@@ -1,0 +1,100 @@
+"""From a path or a ModelProto to a Source, or to one line on what is wrong with it."""
+
+import os
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from layoutopt.errors import ModelError, UsageError
+from layoutopt.files.external import Extent, entries, is_external
+from layoutopt.files.foreign import HEAD_BYTES, foreign_format
+from layoutopt.files.protos import all_tensors
+from layoutopt.files.source import Source
+from layoutopt.files.text import looks_like_text, parse_text
+
+ModelLike = onnx.ModelProto | str | os.PathLike[str]
+
+
+def load(model: ModelLike) -> Source:
+    """Reads a model, binary or text, and checks its external data without loading it."""
+    if isinstance(model, onnx.ModelProto):
+        return _from_proto(model)
+    if isinstance(model, str | os.PathLike):
+        return _from_file(Path(model))
+    raise UsageError(f"a {type(model).__name__} is not a model; pass an onnx.ModelProto or a path")
+
+
+def _from_proto(model: onnx.ModelProto) -> Source:
+    _require_parts(model, "the model")
+    for tensor in filter(is_external, all_tensors(model)):
+        Extent.of(tensor, folder=None)
+    proto = onnx.ModelProto()
+    proto.CopyFrom(model)
+    return Source(proto)
+
+
+def _from_file(path: Path) -> Source:
+    label = repr(str(path))
+    data = _read(path, label)
+    proto = _parse(data, label)
+    _require_parts(proto, label)
+    path = path.absolute()
+    # Every external tensor spells out this key, and searching bytes is much faster than walking nodes.
+    external = list(filter(is_external, all_tensors(proto))) if b"location" in data else []
+    if external and path.is_symlink() and not _has_data_beside(path, external[0]):
+        path = path.resolve()
+    data_files = set()
+    for tensor in external:
+        extent = Extent.of(tensor, path.parent)
+        extent.note_on(tensor)
+        data_files.add(extent.file)
+    return Source(proto, path, frozenset(data_files))
+
+
+def _has_data_beside(path: Path, tensor: onnx.TensorProto) -> bool:
+    return os.path.lexists(path.parent / str(entries(tensor).get("location", "")))
+
+
+def _read(path: Path, label: str) -> bytes:
+    try:
+        if path.is_dir():
+            raise ModelError(f"{label} is a folder; name the .onnx file inside it")
+        if path.exists() and not path.is_file():
+            raise ModelError(f"{label} is not a regular file; save the model to a file first")
+        with path.open("rb", buffering=0) as stream:
+            _check_head(stream.read(HEAD_BYTES), label)
+            if path.stat().st_size > onnx.checker.MAXIMUM_PROTOBUF:
+                raise ModelError(f"{label} is over 2 GB, which no ONNX file can be; export it with external data")
+            stream.seek(0)
+            return stream.readall()
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        raise ModelError(f"{label} does not exist; check the path") from None
+    except OSError as error:
+        raise ModelError(f"cannot read {label}: {error.strerror}; check the path and its permissions") from error
+
+
+def _check_head(head: bytes, label: str) -> None:
+    if not head:
+        raise ModelError(f"{label} is empty; download or export the model again")
+    if foreign := foreign_format(head):
+        kind, advice = foreign
+        raise ModelError(f"{label} is {kind}, not an ONNX model; {advice}")
+
+
+def _parse(data: bytes, label: str) -> onnx.ModelProto:
+    if looks_like_text(data[:HEAD_BYTES]):
+        return parse_text(data, label)
+    try:
+        return onnx.ModelProto.FromString(data)
+    except (DecodeError, UnicodeDecodeError) as error:
+        if "depth" in str(error).lower():
+            raise ModelError(f"{label} nests subgraphs deeper than protobuf can read; flatten them") from error
+        raise ModelError(f"{label} is truncated, corrupt or not an ONNX model; download or export it again") from error
+
+
+def _require_parts(model: onnx.ModelProto, label: str) -> None:
+    if not model.HasField("graph"):
+        raise ModelError(f"{label} has no graph, so it is truncated or not an ONNX model; download or export it again")
+    if not model.opset_import:
+        raise ModelError(f"{label} imports no opset, so it is truncated or incomplete; download or export it again")

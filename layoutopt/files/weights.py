@@ -1,0 +1,155 @@
+"""A constant as a source plus pending moves, read only when it is needed."""
+
+import copy
+import math
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import TensorProto, helper, numpy_helper
+
+from layoutopt.errors import ModelError
+from layoutopt.files.elements import element_bits, raw_length, typed_length
+from layoutopt.files.external import Extent, is_external
+
+SMALL_BYTES = 1024
+"""Tensors below this size are shapes, axes and the like, which tools expect to find inside the model."""
+
+_CHEAP_COPY_BYTES = 1 << 20
+
+
+class _Move(NamedTuple):
+    factors: tuple[int, ...]
+    perm: tuple[int, ...]
+    shape: tuple[int, ...]
+
+
+class Weight:
+    """Never changes, and never changes the tensor that it reads from."""
+
+    def __init__(self, tensor: TensorProto, folder: Path | None) -> None:
+        self.dtype: int = tensor.data_type
+        self.shape: tuple[int, ...] = tuple(tensor.dims)
+        self.size: int = math.prod(self.shape)
+        self.nbytes: int = raw_length(tensor)
+        self._tensor = tensor
+        self._folder = folder
+        self._moves: tuple[_Move, ...] = ()
+
+    @classmethod
+    def of(cls, array: NDArray[Any]) -> Self:
+        return cls(_tensor_of(np.asarray(array)), None)
+
+    def moved(self, factors: tuple[int, ...], perm: tuple[int, ...], shape: tuple[int, ...]) -> Self:
+        """Lazily, `array.reshape(factors).transpose(perm).reshape(shape)`."""
+        if shape == self.shape and perm == tuple(range(len(perm))):
+            return self
+        result = copy.copy(self)
+        result.shape = tuple(shape)
+        result._moves = (*self._moves, _Move(factors, perm, shape))
+        return result
+
+    def array(self) -> NDArray[Any]:
+        """Reads the values afresh. The array may be read-only."""
+        array = self._stored_array()
+        for factors, perm, shape in self._moves:
+            array = array.reshape(factors).transpose(perm).reshape(shape)
+        return array
+
+    def check(self) -> None:
+        """Refuses data whose length contradicts the dims.
+
+        Protobuf tells the length of `raw_data` only by copying it, so big ones wait until they are read or written.
+        """
+        if self.nbytes <= _CHEAP_COPY_BYTES or not self._tensor.HasField("raw_data"):
+            self._check_length()
+
+    def raw_bytes(self) -> bytes:
+        """The values as `raw_data` and data files hold them."""
+        if not self._moves and (stored := self._stored_bytes()) is not None:
+            return stored
+        return numpy_helper.from_array(self.array()).raw_data
+
+    def describe_in(self, target: TensorProto) -> None:
+        """Makes `target` this tensor without its values. It keeps its name."""
+        _clear_but_name(target)
+        target.data_type = self.dtype
+        target.dims.extend(self.shape)
+        if self._tensor.doc_string:
+            target.doc_string = self._tensor.doc_string
+        target.metadata_props.extend(self._tensor.metadata_props)
+
+    def write_into(self, target: TensorProto) -> None:
+        """Makes `target` this tensor, with its values inline. It keeps its name."""
+        if self._moves:
+            self.describe_in(target)
+            target.ClearField("dims")
+            target.MergeFrom(_tensor_of(self.array()))
+        elif is_external(self._tensor):
+            self.describe_in(target)
+            target.raw_data = self.raw_bytes()
+        else:
+            self._check_length()
+            name = target.name
+            target.CopyFrom(self._tensor)
+            if name:
+                target.name = name
+            elif target.name:
+                target.ClearField("name")
+
+    def _stored_array(self) -> NDArray[Any]:
+        tensor = self._tensor
+        data = self._stored_bytes()
+        if data is None:
+            self._check_length()
+            if self.dtype == TensorProto.STRING:
+                return np.array([_decoded(text) for text in tensor.string_data], object).reshape(tensor.dims)
+            return numpy_helper.to_array(tensor)
+        if element_bits(self.dtype) < 8:
+            return numpy_helper.to_array(TensorProto(data_type=self.dtype, dims=tensor.dims, raw_data=data))
+        return np.frombuffer(data, helper.tensor_dtype_to_np_dtype(self.dtype)).reshape(tensor.dims)
+
+    def _stored_bytes(self) -> bytes | None:
+        """None if the values are in a typed field."""
+        if is_external(self._tensor):
+            return Extent.of(self._tensor, self._folder).read()
+        if self.dtype == TensorProto.STRING or not self._tensor.HasField("raw_data"):
+            return None
+        data = self._tensor.raw_data
+        self._expect(len(data), self.nbytes, "bytes")
+        return data
+
+    def _check_length(self) -> None:
+        if self._tensor.HasField("segment"):
+            raise ModelError(f"tensor {self._tensor.name!r} is stored in segments; export the model with whole tensors")
+        if is_external(self._tensor):
+            Extent.of(self._tensor, self._folder)
+        elif self._stored_bytes() is None:
+            values = getattr(self._tensor, helper.tensor_dtype_to_field(self.dtype))
+            self._expect(len(values), typed_length(self._tensor), "values")
+
+    def _expect(self, found: int, needed: int, unit: str) -> None:
+        if found != needed:
+            raise ModelError(
+                f"tensor {self._tensor.name!r} holds {found} {unit}, but its dims {self._tensor.dims[:]} "
+                f"need {needed}; export the model again"
+            )
+
+
+def _tensor_of(array: NDArray[Any]) -> TensorProto:
+    if array.dtype == np.int64 and array.nbytes < SMALL_BYTES:  # Rockchip's compiler crashes on pads in raw_data.
+        return TensorProto(data_type=TensorProto.INT64, dims=array.shape, int64_data=array.ravel().tolist())
+    return numpy_helper.from_array(array)
+
+
+def _clear_but_name(tensor: TensorProto) -> None:
+    for field in tensor.DESCRIPTOR.fields_by_name.keys() - {"name"}:
+        tensor.ClearField(field)
+
+
+def _decoded(text: bytes) -> str | bytes:
+    try:
+        return text.decode()
+    except UnicodeDecodeError:
+        return text
