@@ -1,0 +1,7 @@
+"""Run two models on the same inputs, and say whether they agree and where they part. See docs/verification.md."""
+
+from layoutopt.verification.comparison import compare
+from layoutopt.verification.results import Verification
+from layoutopt.verification.settings import Settings, check_settings
+
+__all__ = ["Settings", "Verification", "check_settings", "compare"]

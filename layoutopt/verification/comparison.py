@@ -1,0 +1,81 @@
+"""Chooses between running two models whole and running them region by region."""
+
+from dataclasses import replace
+
+import onnx
+
+from layoutopt.errors import CannotVerifyError
+from layoutopt.files.protos import nested_nodes
+from layoutopt.files.source import Source
+from layoutopt.verification import runtime, versions
+from layoutopt.verification.pair import Pair
+from layoutopt.verification.preparation import prepare_pair
+from layoutopt.verification.program import Program
+from layoutopt.verification.regions import compare_regions
+from layoutopt.verification.results import Verification
+from layoutopt.verification.settings import Settings, check_settings
+from layoutopt.verification.whole import compare_whole
+
+Operator = tuple[str, str]  # domain and type
+
+
+def compare(a: Source, b: Source, settings: Settings) -> Verification:
+    """Whether `b` computes what `a` does. Raises CannotVerifyError if nothing of `a` can be run."""
+    check_settings(a, settings)
+    pair = Pair(*prepare_pair(a, b, settings.seed), settings)
+    if difference := pair.interface_difference():
+        return Verification(False, False, first_difference=difference)
+    if not pair.a.outputs:
+        raise CannotVerifyError("the model has no outputs to compare; pass --no-verify to go without")
+    result = _compare(pair, a.proto)
+    notes = [*versions.lowering_notes(a.proto), *versions.lowering_notes(b.proto), *result.notes]
+    if list(pair.a.inputs) != list(pair.b.inputs) or list(pair.a.outputs) != list(pair.b.outputs):
+        notes.append("the inputs or outputs are in another order, and were matched by name")
+    return replace(result, notes=tuple(dict.fromkeys(notes)))
+
+
+def _compare(pair: Pair, original: onnx.ModelProto) -> Verification:
+    changed = versions.changed_operators(original)
+    if _nodes_using(pair.a, changed):
+        opaque = _nodes_using(pair.a, changed | _unknown_operators(pair.a))
+    else:
+        try:
+            return compare_whole(pair)
+        except runtime.LoadError as error:
+            opaque = _nodes_using(pair.a, _unknown_operators(pair.a) | _without_kernel(pair.a, error))
+            if not opaque:
+                message = f"onnxruntime cannot load the model ({error}); pass --no-verify to go without"
+                raise CannotVerifyError(message) from error
+    declared = {value.name: value.type for value in [*original.graph.value_info, *original.graph.output]}
+    return compare_regions(pair, opaque, declared)
+
+
+def _unknown_operators(program: Program) -> set[Operator]:
+    functions = program.header.functions
+    used = {_operator(node) for node in nested_nodes([*program.nodes, *(node for f in functions for node in f.node)])}
+    return used - runtime.known_operators() - {(function.domain, function.name) for function in functions}
+
+
+def _without_kernel(program: Program, error: runtime.LoadError) -> set[Operator]:
+    """A known operator may have no kernel for its types, such as a Conv of doubles."""
+    if error.position is None or "Could not find an implementation" not in str(error):
+        return set()
+    return {_operator(program.nodes[error.position])}
+
+
+def _nodes_using(program: Program, operators: set[Operator]) -> list[onnx.NodeProto]:
+    """The nodes that the outputs need and that use one of the operators, be it in a subgraph or a function."""
+    if not operators:
+        return []
+    affected = set(operators)
+    functions = {
+        (f.domain, f.name): {_operator(node) for node in nested_nodes(f.node)} for f in program.header.functions
+    }
+    while callers := {name for name, body in functions.items() if name not in affected and body & affected}:
+        affected |= callers
+    needed = (program.nodes[index] for index in program.upstream(program.outputs))
+    return [node for node in needed if any(_operator(inner) in affected for inner in nested_nodes([node]))]
+
+
+def _operator(node: onnx.NodeProto) -> Operator:
+    return node.domain, node.op_type

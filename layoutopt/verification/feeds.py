@@ -1,0 +1,138 @@
+"""Draws seeded values that suit a model's inputs."""
+
+import math
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from layoutopt.verification import hints, ports
+from layoutopt.verification.ports import Dims, Shape, Value, Values
+from layoutopt.verification.program import Program
+
+_SEQUENCE_LENGTH = 2
+_MOST_OVERRIDDEN_ELEMENTS = 2**26
+
+
+class Style(Enum):
+    """Ever tamer values, for inputs whose use we cannot follow."""
+
+    WIDE = auto()
+    POSITIVE = auto()
+    ONES = auto()
+    ZEROS = auto()
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything that decides one trial's feeds. They are drawn when needed, so that trials take no room."""
+
+    program: Program
+    shapes: Mapping[str, Shape]
+    data: Mapping[str, np.ndarray]
+    seed: int
+    number: int
+    style: Style = Style.WIDE
+    override: bool = False
+
+    def draw(self) -> Values:
+        inputs = self.program.inputs
+        feeds = self._overrides() if self.override else {}
+        return feeds | {name: self._value(name, inputs[name]) for name in self.shapes}
+
+    def _generator(self, name: str, number: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, number, zlib.crc32(name.encode())])
+
+    def _value(self, name: str, kind: onnx.TypeProto, item: int = 0) -> Value:
+        if kind.HasField("sequence_type"):
+            return [self._value(name, kind.sequence_type.elem_type, index) for index in range(_SEQUENCE_LENGTH)]
+        if kind.HasField("optional_type"):
+            is_absent = self.number % 2 and self.style is Style.WIDE and name not in self.data
+            return None if is_absent else self._value(name, kind.optional_type.elem_type)
+        dtype, shape = ports.dtype_of(kind), self.shapes[name]
+        if name in self.data:
+            data = np.asarray(self.data[name])
+            return (data.astype(str) if dtype.kind == "O" else data).astype(dtype, order="C")
+        rng = self._generator(f"{name} {item}", self.number)
+        if dtype.kind == "b":
+            # Every second trial has the opposite of the one before.
+            drawn = self._generator(f"{name} {item}", self.number // 2).integers(0, 2, shape, np.uint8)
+            return np.asarray(drawn != self.number % 2)
+        if dtype.kind == "O":
+            return np.asarray(rng.integers(0, 100, shape)).astype(str).astype(object)
+        if ports.is_integer(dtype):
+            return np.asarray(self._integers(name, dtype, shape, rng)).astype(dtype)
+        return np.asarray(self._floats(shape, rng)).astype(dtype, copy=False)
+
+    def _floats(self, shape: Shape, rng: np.random.Generator) -> np.ndarray:
+        if self.style is Style.WIDE:
+            return rng.standard_normal(shape, np.float32)
+        if self.style is Style.ONES and len(shape) < 2:  # such as a Resize's scales
+            return np.ones(shape)
+        return rng.random(shape, np.float32) + np.float32(0.5)
+
+    def _integers(self, name: str, dtype: np.dtype, shape: Shape, rng: np.random.Generator) -> np.ndarray:
+        least = int(hints.is_divisor(self.program, name))
+        if self.style is Style.ZEROS:
+            return np.full(shape, least)
+        if allowed := hints.integer_range(self.program, name, self._dims):
+            return _within(allowed, shape, rng)
+        if (reshaped := hints.reshaped_tensor(self.program, name)) and len(shape) == 1 and shape[0]:
+            leading = [size if isinstance(size, int) else 1 for size in self._dims(reshaped) or ()]
+            return np.array([*(leading + [1] * shape[0])[: shape[0] - 1], -1])
+        if self.style is Style.ONES:
+            return np.ones(shape)
+        switch = hints.switch_value(self.program, name)
+        if switch is not None and math.prod(shape) == 1 and self.number % 2 == 0:
+            return np.full(shape, switch)
+        if self.style is Style.POSITIVE or "mask" in name.lower():
+            return rng.integers(least, least + 2, shape, np.int8)
+        if dtype.itemsize == 1 and not least:
+            return rng.integers(0, 256, shape, np.uint8)  # wraps around to the whole range of a signed or smaller type
+        return rng.integers(1, 10, shape, np.int8)
+
+    def _overrides(self) -> Values:
+        """Other values for the initializers that are inputs. Signs are kept, so that a variance stays positive."""
+        feeds: Values = {}
+        room = _MOST_OVERRIDDEN_ELEMENTS
+        for name in self.program.inputs:
+            tensor = self.program.initializers.get(name)
+            if tensor is None or math.prod(tensor.dims) > room or tensor.data_type >= tensor.COMPLEX64:
+                continue
+            room -= math.prod(tensor.dims)
+            copy = onnx.TensorProto()  # reading external data fills the proto in
+            copy.CopyFrom(tensor)
+            stored = numpy_helper.to_array(copy, str(self.program.folder or ""))
+            rng = self._generator(name, self.number)
+            if stored.dtype.kind == "f":
+                factors = rng.uniform(0.5, 1.5, stored.shape)
+                feeds[name] = np.asarray(stored * factors if stored.any() else factors - 0.5, stored.dtype)
+            elif stored.dtype.kind == "b":
+                feeds[name] = np.asarray(~stored)
+            elif allowed := hints.integer_range(self.program, name, self._dims):
+                feeds[name] = _within(allowed, stored.shape, rng).astype(stored.dtype)
+        return feeds
+
+    def _dims(self, name: str) -> Dims | None:
+        if constant := self.program.constant(name):
+            return tuple(constant.dims)
+        if name in self.shapes:
+            return self.shapes[name]
+        return ports.dims_of(name, self._inferred[name]) if name in self._inferred else None
+
+    @cached_property
+    def _inferred(self) -> dict[str, onnx.TypeProto]:
+        return hints.infer_types(self.program, self.shapes)
+
+
+def _within(allowed: hints.IntegerRange, shape: Shape, rng: np.random.Generator) -> np.ndarray:
+    are_coordinates = len(allowed.highs) > 1 and bool(shape) and 0 < shape[-1] <= len(allowed.highs)
+    highs = allowed.highs[: shape[-1]] if are_coordinates else (min(allowed.highs),)
+    count, choices = math.prod(shape) // len(highs), math.prod(highs)
+    flat = rng.choice(choices, count, replace=not allowed.distinct or count > choices)
+    return np.stack(np.unravel_index(np.sort(flat) if allowed.ascending else flat, highs), axis=-1).reshape(shape)

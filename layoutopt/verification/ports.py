@@ -1,0 +1,83 @@
+"""A model's inputs and outputs, as it declares them."""
+
+from typing import Any
+
+import numpy as np
+import onnx
+
+Shape = tuple[int, ...]
+Dims = tuple[int | str, ...]  # a string names a free size
+Value = Any  # what onnxruntime takes and gives: an array, a list of values, a dict, or None
+Values = dict[str, Value]
+
+UNNAMED = "?"
+
+
+def declared_inputs(model: onnx.ModelProto) -> dict[str, onnx.TypeProto]:
+    """Everything that can be fed. Up to IR 3 all initializers are listed as inputs, and none can be overridden."""
+    constants = {tensor.name for tensor in model.graph.initializer} if model.ir_version < 4 else set()
+    return {value.name: value.type for value in model.graph.input if value.name not in constants}
+
+
+def tensor_type(kind: onnx.TypeProto) -> onnx.TypeProto.Tensor:
+    """The type of a tensor, or of the tensors inside a sequence or an optional."""
+    if kind.HasField("sequence_type"):
+        return tensor_type(kind.sequence_type.elem_type)
+    if kind.HasField("optional_type"):
+        return tensor_type(kind.optional_type.elem_type)
+    return kind.tensor_type
+
+
+def dtype_of(kind: onnx.TypeProto) -> np.dtype[Any]:
+    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(tensor_type(kind).elem_type))
+
+
+def type_name(kind: onnx.TypeProto) -> str:
+    if kind.HasField("sequence_type"):
+        return f"sequence of {type_name(kind.sequence_type.elem_type)}"
+    if kind.HasField("optional_type"):
+        return f"optional {type_name(kind.optional_type.elem_type)}"
+    if not kind.tensor_type.elem_type:
+        return "map" if kind.HasField("map_type") else "unknown"
+    return "string" if kind.tensor_type.elem_type == onnx.TensorProto.STRING else dtype_of(kind).name
+
+
+def is_fixed(dim: onnx.TensorShapeProto.Dimension) -> bool:
+    return dim.HasField("dim_value") and dim.dim_value >= 0
+
+
+def unnamed_size(tensor: str, axis: int) -> str:
+    return f"{UNNAMED}{tensor}[{axis}]"
+
+
+def dims_of(name: str, kind: onnx.TypeProto) -> Dims | None:
+    """None if the rank is unknown. A size that is spelled ?, -1 or not at all gets a name of its own."""
+    tensor = tensor_type(kind)
+    if not tensor.HasField("shape"):
+        return None
+    return tuple(
+        dim.dim_value
+        if is_fixed(dim)
+        else unnamed_size(name, axis)
+        if dim.dim_param in ("", "?", "-1")
+        else dim.dim_param
+        for axis, dim in enumerate(tensor.shape.dim)
+    )
+
+
+def fits(shape: Shape, dims: Dims | None) -> bool:
+    if dims is None:
+        return True
+    return len(shape) == len(dims) and all(isinstance(d, str) or d == n for d, n in zip(dims, shape, strict=True))
+
+
+def spell(dims: Dims) -> str:
+    return "[" + ",".join(UNNAMED if str(dim).startswith(UNNAMED) else str(dim) for dim in dims) + "]"
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    return "float" in dtype.name  # numpy's `kind` does not know bfloat16 and the 8-bit floats
+
+
+def is_integer(dtype: np.dtype[Any]) -> bool:
+    return "int" in dtype.name

@@ -1,0 +1,67 @@
+"""The one place that touches onnxruntime. It is imported on first use, because that takes long."""
+
+import re
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from layoutopt.verification.ports import Value, Values
+
+_FATAL_ONLY = 4
+_LONGEST_MESSAGE = 240
+_NOISE = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h|cpp):\d+ (?:[^()]*\([^()]*\)(?: const)?)?")
+
+
+class RunError(Exception):
+    """onnxruntime refused a model or its inputs. `position` is the index of the node that it blames."""
+
+    def __init__(self, cause: Exception) -> None:
+        blamed = re.search(r"<node (\d+)>", str(cause))
+        self.position = int(blamed[1]) if blamed else None
+        message = _NOISE.sub("", str(cause).rpartition("Status Message:")[2])
+        printable = "".join(character if character.isprintable() else " " for character in message)
+        super().__init__(" ".join(printable.split())[:_LONGEST_MESSAGE])
+
+
+class LoadError(RunError):
+    """It refused the model, whatever the inputs."""
+
+
+def load(model: onnx.ModelProto, folder: Path | None = None) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = _FATAL_ONLY
+    # All three trade memory for speed over many runs, and we make few.
+    options.enable_cpu_mem_arena = False
+    options.enable_mem_pattern = False
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if folder:
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder.resolve()))
+    onnxruntime.set_default_logger_severity(_FATAL_ONLY)
+    try:
+        # With its fallback on, onnxruntime prints its errors.
+        return onnxruntime.InferenceSession(
+            model.SerializeToString(), options, providers=["CPUExecutionProvider"], enable_fallback=False
+        )
+    except Exception as error:  # its exceptions have no base of their own
+        raise LoadError(error) from error
+
+
+def run(session: Any, feeds: Values) -> list[Value]:
+    try:
+        return list(session.run(None, feeds))
+    except Exception as error:
+        raise RunError(error) from error
+
+
+@cache
+def known_operators() -> frozenset[tuple[str, str]]:
+    """By domain and type."""
+    from onnxruntime.capi import onnxruntime_pybind11_state as bindings
+
+    return frozenset((schema.domain, schema.name) for schema in bindings.get_all_operator_schema())

@@ -1,0 +1,114 @@
+"""Runs the part of a program that computes some tensors."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+from layoutopt.verification import ports, runtime
+from layoutopt.verification.ports import Shape, Values
+from layoutopt.verification.preparation import forget_free_sizes, forget_shape
+from layoutopt.verification.program import Program
+
+
+def _is_foreign_to_numpy(element: int) -> bool:
+    """Such tensors enter and leave onnxruntime as float32, which holds all their values."""
+    return element >= TensorProto.BFLOAT16
+
+
+class Session:
+    """Computes `wanted`. Nodes that read a tensor in `forced` get the value given there, not the computed one."""
+
+    def __init__(self, program: Program, wanted: Iterable[str], forced: Mapping[str, np.ndarray] | None = None) -> None:
+        self._program = program
+        self._wanted = list(dict.fromkeys(wanted))
+        self._forced = dict(forced or {})
+        self._widened: dict[str, int] = {}
+        self._inputs: dict[str, str] = {}
+        self._session = self._load()
+        self.elements = self._element_types()
+        self._widened = {name: element for name, element in self.elements.items() if _is_foreign_to_numpy(element)}
+        self._is_ready = not self._widened
+
+    def run(self, feeds: Values) -> Values:
+        if not self._is_ready:
+            self._session = None  # frees the old one first
+            self._session = self._load()
+        self._is_ready = not self._program.is_random  # only a fresh session repeats its draws
+        given = feeds | self._forced
+        fed = {
+            port: given[name] if port == name else given[name].astype(np.float32)
+            for name, port in self._inputs.items()
+            if name in given
+        }
+        values = dict(zip(self._wanted, runtime.run(self._session, fed), strict=True))
+        for name, element in self._widened.items():
+            values[name] = values[name].astype(helper.tensor_dtype_to_np_dtype(element))
+        return values
+
+    def _element_types(self) -> dict[str, int]:
+        """For those wanted values that are tensors."""
+        types = zip(self._wanted, (output.type for output in self._session.get_outputs()), strict=True)
+        return {name: TensorProto.DataType.Value(t[7:-1].upper()) for name, t in types if t.startswith("tensor(")}
+
+    def _load(self) -> Any:
+        program, model = self._program, onnx.ModelProto()
+        model.CopyFrom(program.header)
+        graph = model.graph
+        graph.name = "verification"
+        indices = program.upstream(self._wanted, stop=self._forced)
+        read = program.read_by(indices)
+        used = read.union(self._wanted)
+        graph.initializer.extend(tensor for name, tensor in program.initializers.items() if name in used)
+        graph.sparse_initializer.extend(tensor for name, tensor in program.sparse_initializers.items() if name in used)
+        for name, kind in program.inputs.items():
+            if name in used:
+                self._add_input(graph, name, kind)
+        for name, value in self._forced.items():
+            if name in read:
+                element = helper.np_dtype_to_tensor_dtype(value.dtype)
+                self._add_input(graph, name, helper.make_tensor_type_proto(element, value.shape))
+        for index in indices:
+            graph.node.append(program.nodes[index])
+            if self._forced:
+                graph.node[-1].output[:] = [self._computed(name) for name in program.nodes[index].output]
+        for name in self._wanted:
+            self._add_output(graph, name)
+        return runtime.load(model, program.folder)
+
+    def _computed(self, name: str) -> str:
+        return f"{name} <computed>" if name in self._forced else name
+
+    def _add_input(self, graph: onnx.GraphProto, name: str, kind: onnx.TypeProto) -> None:
+        port = graph.input.add(name=name, type=kind)
+        forget_free_sizes(port.type)
+        if _is_foreign_to_numpy(kind.tensor_type.elem_type) and name not in self._program.initializers:
+            port.name, port.type.tensor_type.elem_type = f"{name} <fed>", TensorProto.FLOAT
+            graph.node.append(helper.make_node("Cast", [port.name], [name], to=kind.tensor_type.elem_type))
+        self._inputs[name] = port.name
+
+    def _add_output(self, graph: onnx.GraphProto, name: str) -> None:
+        port = graph.output.add(name=self._computed(name))
+        if name in self._widened:
+            graph.node.append(helper.make_node("Cast", [port.name], [f"{name} <widened>"], to=TensorProto.FLOAT))
+            port.name = f"{name} <widened>"
+        elif name in self._program.outputs and ports.type_name(self._program.outputs[name]) != "unknown":
+            port.type.CopyFrom(self._program.outputs[name])
+            forget_shape(port.type)
+
+
+def element_types(program: Program, names: Iterable[str]) -> dict[str, int]:
+    """Leaves out what is not a tensor."""
+    return Session(program, names).elements
+
+
+def measure(program: Program, tensors: Iterable[str], feeds: Values) -> dict[str, Shape]:
+    """The shapes that the tensors take, found without keeping any of them."""
+    probes = {name: helper.make_node("Shape", [name], [f"{name} <shape>"]) for name in tensors}
+    if not probes:
+        return {}
+    probed = program.with_nodes([*program.nodes, *probes.values()])
+    shapes = Session(probed, [probe.output[0] for probe in probes.values()]).run(feeds)
+    return {name: tuple(shapes[probe.output[0]].tolist()) for name, probe in probes.items()}

@@ -1,0 +1,144 @@
+"""Proposes shapes for the inputs. Only running the model tells which of them it accepts."""
+
+import math
+from collections.abc import Iterator, Mapping
+
+from layoutopt.errors import CannotVerifyError
+from layoutopt.verification import hints, ports
+from layoutopt.verification.ports import Dims, Shape
+from layoutopt.verification.program import Program
+
+Shapes = dict[str, Shape]
+
+MOST_BYTES = 2**31
+_MOST_GUESSED_ELEMENTS = 2**23
+# The first free size and the step to the next: small ones for speed, then those that strides and windows divide.
+_LADDER = ((5, 2), (16, 8), (32, 32), (48, 16), (64, 32), (128, 32), (224, 32), (256, 64), (512, 64), (1024, 256))
+_LAST_RESORTS = ((4, 2), (3, 1), (2, 1), (1, 1), (4096, 512), (16000, 1600))
+_GUESSED_RANKS = (4, 3, 2, 1, 5, 0)
+
+
+class Sizer:
+    """`given` shapes hold for the first trial; those of the inputs in `pinned` hold for all."""
+
+    def __init__(self, program: Program, given: Shapes, pinned: set[str], ranks: Mapping[str, int]) -> None:
+        self._program, self._given, self._pinned = program, given, pinned
+        self._declared: dict[str, Dims | None] = {}
+        self._expected: dict[str, int] = {}
+        for name, kind in program.inputs.items():
+            if name in program.initializers and name not in given:
+                continue
+            self._declared[name] = dims = ports.dims_of(name, kind)
+            if dims is None and name in given:
+                self._declared[name] = _unnamed(name, len(given[name]))
+            elif name not in given and (dims is None or _free({name: dims})):
+                self._take_hints(name, ranks.get(name) if dims is None else len(dims))
+
+    def _take_hints(self, name: str, rank: int | None) -> None:
+        rank, sizes = hints.expected_shape(self._program, name, rank)
+        if rank is not None:
+            self._declared[name] = dims = self._declared[name] or _unnamed(name, rank)
+            self._expected |= {
+                dim: sizes[axis] for axis, dim in enumerate(dims) if isinstance(dim, str) and axis in sizes
+            }
+
+    def first_choices(self) -> Iterator[Shapes]:
+        """Best first: the free sizes all differ, then the unnamed ones are tied, then all are."""
+        seen: list[Shapes] = []
+        for shapes in self._guesses():
+            if not seen:
+                self._require_feedable(shapes)
+            elif shapes in seen or _elements(shapes) > max(_MOST_GUESSED_ELEMENTS, 4 * _elements(seen[0])):
+                continue
+            seen.append(shapes)
+            yield shapes
+
+    def _guesses(self) -> Iterator[Shapes]:
+        for rank in _GUESSED_RANKS if None in self._declared.values() else (0,):
+            dims = {name: _unnamed(name, rank) if d is None else d for name, d in self._declared.items()}
+            bound = self._bound(dims, self._given)
+            for known in (self._expected | bound, bound):
+                for start, step in (*_LADDER, *_LAST_RESORTS):
+                    for sizes in _assignments(dims, known, start, step):
+                        yield _fill(dims, sizes | known) | self._given
+
+    def second_choices(self, first: Shapes) -> Iterator[Shapes]:
+        """Variations on shapes that run. Sizes that were equal stay so, as the model may need that."""
+        dims = {name: self._declared[name] or _unnamed(name, len(shape)) for name, shape in first.items()}
+        pinned = {name: first[name] for name in self._pinned}
+        sizes = self._bound(dims, first)
+        fixed = self._expected | self._bound(dims, pinned)
+        values = sorted({size for name, size in sizes.items() if name not in fixed})
+        seen = [first]
+        for changed in (values, values[1:], *([value] for value in values)):
+            for step, factor in ((2, 1), (32, 1), (0, 2)):
+                grown = {value: value + 1 if value < 4 else value * factor + step for value in changed}
+                varied = {name: size if name in fixed else grown.get(size, size) for name, size in sizes.items()}
+                shapes = _fill(dims, varied) | pinned
+                if shapes not in seen and self._bytes(shapes) <= MOST_BYTES:
+                    seen.append(shapes)
+                    yield shapes
+
+    @staticmethod
+    def _bound(dims: Mapping[str, Dims], shapes: Shapes) -> dict[str, int]:
+        pairs = (pair for name, shape in shapes.items() for pair in zip(dims[name], shape, strict=True))
+        return {dim: size for dim, size in pairs if isinstance(dim, str)}
+
+    def _bytes(self, shapes: Shapes) -> int:
+        inputs = self._program.inputs
+        return sum(math.prod(shape) * ports.dtype_of(inputs[name]).itemsize for name, shape in shapes.items())
+
+    def _require_feedable(self, shapes: Shapes) -> None:
+        if self._bytes(shapes) > MOST_BYTES:
+            name = max(shapes, key=lambda name: math.prod(shapes[name]))
+            raise CannotVerifyError(
+                f"input {name!r} of shape {ports.spell(shapes[name])} is too large to feed (the limit is "
+                f"{MOST_BYTES >> 30} GiB in all); pass a smaller --input-shape if its sizes are free, or --no-verify"
+            )
+
+
+def _assignments(dims: Mapping[str, Dims], known: Mapping[str, int], start: int, step: int) -> Iterator[dict[str, int]]:
+    free = [size for size in _free(dims) if size not in known]
+    leading = {shape[0] for shape in dims.values() if len(shape) > 1}
+    batches = [size for size in free if size in leading]
+    others = [size for size in free if size not in leading]
+    own = {size: 2 + index % 3 for index, size in enumerate(batches)}
+    own |= {size: start + step * index for index, size in enumerate(others)}
+    yield own
+    yield own | dict.fromkeys(batches, 1)
+    for from_the_end in (False, True):
+        yield _tied_by_axis(dims, own | dict(known), from_the_end)
+    # A recurrent state has its batch on a later axis.
+    firsts = [_free({name: shape})[0] for name, shape in dims.items() if _free({name: shape})]
+    yield own | dict.fromkeys(firsts, next((known[size] for size in firsts if size in known), 2))
+    for batch in (2, 1, start):
+        yield dict.fromkeys(others, start) | dict.fromkeys(batches, batch)
+
+
+def _tied_by_axis(dims: Mapping[str, Dims], sizes: dict[str, int], from_the_end: bool) -> dict[str, int]:
+    """Each unnamed size takes the size that another input has on the same axis."""
+    places = [
+        (axis - len(shape) * from_the_end, dim) for shape in dims.values() for axis, dim in enumerate(shape) if dim != 1
+    ]
+    on_axis: dict[int, int] = {}
+    for axis, dim in sorted(places, key=lambda place: str(place[1]).startswith(ports.UNNAMED)):
+        on_axis.setdefault(axis, sizes[dim] if isinstance(dim, str) else dim)
+    return sizes | {
+        dim: on_axis[axis] for axis, dim in places if isinstance(dim, str) and dim.startswith(ports.UNNAMED)
+    }
+
+
+def _unnamed(name: str, rank: int) -> Dims:
+    return tuple(ports.unnamed_size(name, axis) for axis in range(rank))
+
+
+def _free(dims: Mapping[str, Dims]) -> list[str]:
+    return list(dict.fromkeys(dim for shape in dims.values() for dim in shape if isinstance(dim, str)))
+
+
+def _fill(dims: Mapping[str, Dims], sizes: Mapping[str, int]) -> Shapes:
+    return {name: tuple(sizes[dim] if isinstance(dim, str) else dim for dim in shape) for name, shape in dims.items()}
+
+
+def _elements(shapes: Shapes) -> int:
+    return sum(map(math.prod, shapes.values()))
