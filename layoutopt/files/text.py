@@ -5,7 +5,10 @@ import re
 import onnx
 from google.protobuf import json_format, text_format
 
-from layoutopt.errors import ModelError
+from layoutopt.errors import ModelError, OutputError
+from layoutopt.files.external import entries, is_external
+from layoutopt.files.protos import all_tensors
+from layoutopt.files.weights import Weight
 
 _CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 _LEADING_COMMENTS = re.compile(r"(\s|#.*)*+")
@@ -33,7 +36,33 @@ def parse_text(data: bytes, label: str) -> onnx.ModelProto:
 
 
 def print_text(model: onnx.ModelProto) -> bytes:
-    return onnx.printer.to_text(model).encode()
+    """ONNX's printer silently drops what its syntax lacks, so the text is read back before it is trusted."""
+    refusal = OutputError(
+        "ONNX's text syntax cannot hold this model (it lacks sparse, complex and some narrow tensors); "
+        "write a .onnx file instead"
+    )
+    try:
+        text = onnx.printer.to_text(model)
+        whole = _contents(onnx.parser.parse_model(text)) == _contents(model)
+    except Exception as error:
+        raise refusal from error
+    if not whole:
+        raise refusal
+    return text.encode()
+
+
+def _contents(model: onnx.ModelProto) -> list[object]:
+    return [(tensor.data_type, tensor.dims[:], _values(tensor)) for tensor in all_tensors(model)]
+
+
+def _values(tensor: onnx.TensorProto) -> object:
+    if is_external(tensor):
+        return entries(tensor)
+    if tensor.data_type == onnx.TensorProto.STRING:
+        return tensor.string_data[:]
+    array = Weight(tensor, None).array()
+    is_nan = array != array  # Text has one spelling for all NaNs.
+    return is_nan.tobytes(), array[~is_nan].tobytes()
 
 
 def _gist(error: Exception) -> str:

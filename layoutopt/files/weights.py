@@ -73,30 +73,24 @@ class Weight:
 
     def describe_in(self, target: TensorProto) -> None:
         """Makes `target` this tensor without its values. It keeps its name."""
-        _clear_but_name(target)
-        target.data_type = self.dtype
-        target.dims.extend(self.shape)
-        if self._tensor.doc_string:
-            target.doc_string = self._tensor.doc_string
-        target.metadata_props.extend(self._tensor.metadata_props)
+        self._write_with_notes(target, TensorProto(data_type=self.dtype, dims=self.shape))
 
     def write_into(self, target: TensorProto) -> None:
         """Makes `target` this tensor, with its values inline. It keeps its name."""
         if self._moves:
-            self.describe_in(target)
-            target.ClearField("dims")
-            target.MergeFrom(_tensor_of(self.array()))
+            self._write_with_notes(target, _tensor_of(self.array()))
         elif is_external(self._tensor):
             self.describe_in(target)
             target.raw_data = self.raw_bytes()
         else:
             self._check_length()
-            name = target.name
-            target.CopyFrom(self._tensor)
-            if name:
-                target.name = name
-            elif target.name:
-                target.ClearField("name")
+            _overwrite_but_name(target, self._tensor)
+
+    def _write_with_notes(self, target: TensorProto, tensor: TensorProto) -> None:
+        _overwrite_but_name(target, tensor)
+        if self._tensor.doc_string:
+            target.doc_string = self._tensor.doc_string
+        target.metadata_props.extend(self._tensor.metadata_props)
 
     def _stored_array(self) -> NDArray[Any]:
         tensor = self._tensor
@@ -143,9 +137,13 @@ def _tensor_of(array: NDArray[Any]) -> TensorProto:
     return numpy_helper.from_array(array)
 
 
-def _clear_but_name(tensor: TensorProto) -> None:
-    for field in tensor.DESCRIPTOR.fields_by_name.keys() - {"name"}:
-        tensor.ClearField(field)
+def _overwrite_but_name(target: TensorProto, tensor: TensorProto) -> None:
+    name = target.name
+    target.CopyFrom(tensor)
+    if name:
+        target.name = name
+    elif target.name:
+        target.ClearField("name")
 
 
 def _decoded(text: bytes) -> str | bytes:
