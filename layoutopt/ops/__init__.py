@@ -1,0 +1,35 @@
+"""Operators that ONNX lacks, in the domain `layoutopt.ops`."""
+
+import onnx
+
+from layoutopt.ops.builders import (
+    DOMAIN,
+    VERSION,
+    make_argmax,
+    make_batch_reindex,
+    make_reduce_all,
+    make_reduce_any,
+    make_segment_max,
+    make_xdivy,
+)
+from layoutopt.ops.definitions import add_definitions
+
+__all__ = [
+    "DOMAIN",
+    "VERSION",
+    "define",
+    "make_argmax",
+    "make_batch_reindex",
+    "make_reduce_all",
+    "make_reduce_any",
+    "make_segment_max",
+    "make_xdivy",
+]
+
+
+def define(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy of the model with a definition, which stock onnxruntime runs, of each of our operators that it calls."""
+    defined = onnx.ModelProto()
+    defined.CopyFrom(model)
+    add_definitions(defined)
+    return defined
