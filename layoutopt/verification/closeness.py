@@ -9,7 +9,8 @@ from layoutopt.verification import ports
 from layoutopt.verification.ports import Value
 
 _RTOL = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
-_RTOL_OF_SMALLER_FLOATS = 0.25
+_RTOL_OF_SMALLER_FLOATS = 0.125
+_LOOSEST_RTOL = 0.2
 _RTOL_AFTER_QUANTISING = 2e-2
 _SAMPLE = 2**14
 _CHUNK = 2**20
@@ -39,7 +40,7 @@ class Tolerance:
             return self.rtol or 0.0, self.atol
         if self.rtol is not None:
             return self.rtol, self.rtol * _scale(want)
-        rtol = max(default_rtol(want.dtype) * self.factor, self.coarsest_rtol)
+        rtol = min(max(default_rtol(want.dtype) * self.factor, self.coarsest_rtol), _LOOSEST_RTOL)
         smallest = float(np.finfo(want.dtype).smallest_subnormal) if want.dtype.name in ("float16", "float32") else 0.0
         return rtol, max(rtol * _scale(want), self.noise, 2 * smallest)
 

@@ -16,6 +16,7 @@ from layoutopt.verification.ports import Dims, Shape, Value, Values
 from layoutopt.verification.program import Program
 
 _SEQUENCE_LENGTH = 2
+_SHARE_TRUE = 0.2
 _MOST_OVERRIDDEN_ELEMENTS = 2**26
 
 
@@ -60,8 +61,8 @@ class Recipe:
             return (data.astype(str) if dtype.kind == "O" else data).astype(dtype, order="C")
         rng = self._generator(f"{name} {item}", self.number)
         if dtype.kind == "b":
-            # Every second trial has the opposite of the one before.
-            drawn = self._generator(f"{name} {item}", self.number // 2).integers(0, 2, shape, np.uint8)
+            # Mostly false, then the opposite: with even odds, every any() would be true and every all() false.
+            drawn = self._generator(f"{name} {item}", self.number // 2).random(shape, np.float32) < _SHARE_TRUE
             return np.asarray(drawn != self.number % 2)
         if dtype.kind == "O":
             return np.asarray(rng.integers(0, 100, shape)).astype(str).astype(object)

@@ -70,6 +70,11 @@ def _sizes_read(node: onnx.NodeProto, weight: Shape) -> dict[int, int]:
     }.get(node.op_type, {})
 
 
+def downsamples(program: Program) -> bool:
+    attributes = (attribute for node in program.nodes for attribute in node.attribute)
+    return any(attribute.name == "strides" and max(attribute.ints, default=1) > 1 for attribute in attributes)
+
+
 def integer_range(program: Program, name: str, dims_of: Callable[[str], Dims | None]) -> IntegerRange | None:
     """The narrowest range that any reader of an integer input allows."""
     ranges = [_range_read(node, slot, dims_of) for node, slot in _uses(program, name)]

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import onnx
 
 from layoutopt.files.protos import subgraphs
+from layoutopt.verification.ports import dims_of
 
 # Operators that only move their first operand's elements about.
 MOVERS = frozenset({"Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity"})
@@ -48,14 +49,11 @@ class Program:
     @cached_property
     def varying(self) -> set[str]:
         """The tensors that depend on the values of the inputs, and not just on their shapes."""
-        varying = set(self.inputs)
+        varying = {name for name, kind in self.inputs.items() if 0 not in (dims_of(name, kind) or ())}
         for node, operands in zip(self.nodes, self.operands, strict=True):
             if node.op_type not in ("Shape", "Size") and not varying.isdisjoint(operands):
                 varying.update(filter(None, node.output))
         return varying
-
-    def with_nodes(self, nodes: Sequence[onnx.NodeProto]) -> "Program":
-        return replace(self, nodes=nodes)
 
     def producer(self, name: str) -> onnx.NodeProto | None:
         return self.nodes[self.positions[name]] if name in self.positions else None

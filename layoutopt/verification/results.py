@@ -82,7 +82,7 @@ class Verification:
             not_run = ", ".join(map(repr, self.coverage.operators_not_run))
             return f"checked in part: {checked} agree, {error}; onnxruntime cannot run {not_run}"
         if not self.verified:
-            return "inconclusive: no difference found, but the check could not have failed; try --input-data"
+            return "inconclusive: no difference found, but an output could not have shown one; try --input-data"
         depth = f" and {counted(self.intermediates_compared, 'intermediate')}" if self.intermediates_compared else ""
         return f"verified: {counted(len(self.outputs), 'output')}{depth} in {counted(self.trials, 'trial')}, {error}"
 

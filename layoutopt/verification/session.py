@@ -1,6 +1,7 @@
 """Runs the part of a program that computes some tensors."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -104,11 +105,16 @@ def element_types(program: Program, names: Iterable[str]) -> dict[str, int]:
     return Session(program, names).elements
 
 
-def measure(program: Program, tensors: Iterable[str], feeds: Values) -> dict[str, Shape]:
-    """The shapes that the tensors take, found without keeping any of them."""
-    probes = {name: helper.make_node("Shape", [name], [f"{name} <shape>"]) for name in tensors}
-    if not probes:
+def measure(program: Program, elements: Mapping[str, int], feeds: Values) -> dict[str, Shape]:
+    """The shapes that tensors of the given element types take, found without keeping any of them."""
+    if not elements:
         return {}
-    probed = program.with_nodes([*program.nodes, *probes.values()])
-    shapes = Session(probed, [probe.output[0] for probe in probes.values()]).run(feeds)
-    return {name: tuple(shapes[probe.output[0]].tolist()) for name, probe in probes.items()}
+    nodes = list(program.nodes)
+    for name, element in elements.items():
+        operand = name
+        if _is_foreign_to_numpy(element):  # Shape has no kernel for some of these
+            operand = f"{name} <widened>"
+            nodes.append(helper.make_node("Cast", [name], [operand], to=TensorProto.FLOAT))
+        nodes.append(helper.make_node("Shape", [operand], [f"{name} <shape>"]))
+    shapes = Session(replace(program, nodes=nodes), [f"{name} <shape>" for name in elements]).run(feeds)
+    return {name: tuple(shapes[f"{name} <shape>"].tolist()) for name in elements}

@@ -13,7 +13,8 @@ Shapes = dict[str, Shape]
 MOST_BYTES = 2**31
 _MOST_GUESSED_ELEMENTS = 2**23
 # The first free size and the step to the next: small ones for speed, then those that strides and windows divide.
-_LADDER = ((5, 2), (16, 8), (32, 32), (48, 16), (64, 32), (128, 32), (224, 32), (256, 64), (512, 64), (1024, 256))
+_SMALL = ((5, 2), (16, 8))
+_LARGE = ((32, 32), (48, 16), (64, 32), (128, 32), (224, 32), (256, 64), (512, 64), (1024, 256))
 _LAST_RESORTS = ((4, 2), (3, 1), (2, 1), (1, 1), (4096, 512), (16000, 1600))
 _GUESSED_RANKS = (4, 3, 2, 1, 5, 0)
 
@@ -54,11 +55,13 @@ class Sizer:
             yield shapes
 
     def _guesses(self) -> Iterator[Shapes]:
+        # Strides would shrink small sizes to 1, and then all layouts look alike.
+        ladder = (*_LARGE, *_SMALL) if hints.downsamples(self._program) else (*_SMALL, *_LARGE)
         for rank in _GUESSED_RANKS if None in self._declared.values() else (0,):
             dims = {name: _unnamed(name, rank) if d is None else d for name, d in self._declared.items()}
             bound = self._bound(dims, self._given)
             for known in (self._expected | bound, bound):
-                for start, step in (*_LADDER, *_LAST_RESORTS):
+                for start, step in (*ladder, *_LAST_RESORTS):
                     for sizes in _assignments(dims, known, start, step):
                         yield _fill(dims, sizes | known) | self._given
 

@@ -17,6 +17,7 @@ from layoutopt.verification import leeway
 from layoutopt.verification.closeness import Tolerance, blindness
 from layoutopt.verification.pair import Pair
 from layoutopt.verification.ports import Shape, Values
+from layoutopt.verification.program import Program
 from layoutopt.verification.runtime import RunError
 from layoutopt.verification.session import Session, element_types, measure
 from layoutopt.verification.trials import Trial
@@ -43,8 +44,8 @@ class Stepper:
         a, b = pair.a, pair.b
         self._pair = pair
         self.trusts_names = has_marks(a, b)
-        self._elements = element_types(a, [*a.inputs, *_live(pair)[0]])
-        self._b_elements = element_types(b, [*b.inputs, *_live(pair)[1]])
+        self._elements = element_types(a, _live(a))
+        self._b_elements = element_types(b, _live(b))
         found = marked_twins(a, b, pair.settings.output_vectors) if self.trusts_names else guessed_twins(a, b)
         twins = {t.name: t for t in found if t.original in self._elements and t.name in self._b_elements}
         twins |= {name: pair.output_twin(name) for name in a.outputs}
@@ -54,12 +55,11 @@ class Stepper:
         """All steps, in the second model's order. `strict` is for steps that are to excuse outputs that differ."""
         log.info("comparing %d tensors step by step", len(self._twins))
         pair, feeds = self._pair, trial.recipe.draw()
-        originals = dict.fromkeys(twin.original for twin in self._twins if twin.original in self._elements)
         sizes = {
             name: math.prod(shape) * np.dtype(onnx.helper.tensor_dtype_to_np_dtype(self._elements[name])).itemsize
-            for name, shape in measure(pair.a, originals, feeds).items()
+            for name, shape in measure(pair.a, self._elements, feeds).items()
         }
-        shapes = measure(pair.b, [t.name for t in self._twins if t.name in self._b_elements], pair.feeds_for_b(feeds))
+        shapes = measure(pair.b, self._b_elements, pair.feeds_for_b(feeds))
         twins = self._twins if self.trusts_names else list(self._with_layouts_found(feeds, sizes))
         forcible = {twin.name: twin for twin in twins if self._can_force(twin, shapes, sizes)}
         tolerances = leeway.tolerances(pair.b, self._b_elements, exact=forcible)
@@ -146,13 +146,10 @@ def _chosen(node: onnx.NodeProto) -> tuple[str, str]:
     return node.input[0], node.output[-1]
 
 
-def _live(pair: Pair) -> list[list[str]]:
-    """The computed tensors of each model that its outputs depend on, and the outputs themselves."""
-    found = []
-    for program in (pair.a, pair.b):
-        read = program.read_by(program.upstream(program.outputs))
-        found.append([*(name for name in program.positions if name in read), *program.outputs])
-    return found
+def _live(program: Program) -> list[str]:
+    """The outputs, and the inputs and computed tensors that they depend on."""
+    read = program.read_by(program.upstream(program.outputs))
+    return [*(name for name in [*program.inputs, *program.positions] if name in read), *program.outputs]
 
 
 def _batches(twins: list[Twin], sizes: Mapping[str, int]) -> Iterator[list[Twin]]:

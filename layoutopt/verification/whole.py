@@ -9,6 +9,7 @@ from layoutopt.verification import ports
 from layoutopt.verification.closeness import Closeness
 from layoutopt.verification.pair import Pair
 from layoutopt.verification.ports import Value
+from layoutopt.verification.program import MOVERS
 from layoutopt.verification.results import VERDICTS, Difference, OutputResult, Verdict, Verification
 from layoutopt.verification.runtime import RunError
 from layoutopt.verification.session import Session
@@ -129,12 +130,14 @@ class _Inquiry:
         return [step for step in differing if step.twin.name in unexplained]
 
     def _vouch(self, steps: list[Step], faults: list[Step]) -> None:
-        """A blind output counts as checked if a tensor on the way to it could have differed, and none did."""
-        b = self._pair.b
-        telling = {step.twin.name for step in steps if step.is_telling and not step.problem} - self._blind.keys()
+        """A blind output counts as checked if the last tensors before it that could have differed did not."""
+        a = self._pair.a
+        compared = {step.twin.original for step in steps} - {step.twin.original for step in faults}
+        telling = {step.twin.original for step in steps if step.is_telling and not step.problem} - self._blind.keys()
         for name in self._blind:
-            before = b.read_by(b.upstream([name]))
-            if before & telling and before.isdisjoint(step.twin.name for step in faults):
+            last = a.upstream([name], stop=telling)
+            computed = {a.nodes[index].output[0] for index in last if a.nodes[index].op_type not in MOVERS} & a.varying
+            if a.read_by(last) & telling and (self._stepper.trusts_names or computed <= compared):
                 self._vouched_for.add(name)
 
     def _output_result(self, name: str) -> OutputResult:
