@@ -95,7 +95,9 @@ class Recipe:
             return rng.integers(least, least + 2, shape, np.int8)
         if dtype.itemsize == 1 and not least:
             return rng.integers(0, 256, shape, np.uint8)  # wraps around to the whole range of a signed or smaller type
-        return rng.integers(1, 10, shape, np.int8)
+        # Even a scalar must change from one trial to the next.
+        drawn = self._generator(name, self.number // 2).integers(0, 9, shape, np.int8)
+        return np.asarray((drawn + self.number % 2) % 9 + 1)
 
     def _overrides(self) -> Values:
         """Other values for the initializers that are inputs. Signs are kept, so that a variance stays positive."""

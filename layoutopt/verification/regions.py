@@ -11,17 +11,15 @@ import onnx
 from onnx import helper
 
 from layoutopt.errors import CannotVerifyError
-from layoutopt.verification import hints, ports
 from layoutopt.verification.pair import Pair
 from layoutopt.verification.program import Program
 from layoutopt.verification.results import Coverage, Difference, Verification
 from layoutopt.verification.runtime import LoadError
+from layoutopt.verification.stand_ins import Types, guess_types
 from layoutopt.verification.twins import Twin
 from layoutopt.verification.whole import compare_whole
 
 log = logging.getLogger(__name__)
-
-Types = dict[str, onnx.TypeProto]
 
 
 def compare_regions(pair: Pair, opaque: list[onnx.NodeProto], declared: Types) -> Verification:
@@ -32,17 +30,14 @@ def compare_regions(pair: Pair, opaque: list[onnx.NodeProto], declared: Types) -
         if difference := _altered(pair, ours, theirs):
             return Verification(False, False, first_difference=difference)
     cut = replace(pair, a=_without(pair.a, opaque), b=_without(pair.b, list(filter(None, counterparts))))
-    guesses = _guessed_types(pair, opaque, declared)
-    regions = _regions(cut.a)
+    guesses = guess_types(pair, opaque, declared)
     results, failures, covered = [], [], set()
-    for number, outputs in enumerate(regions, 1):
-        log.info("checking region %d of %d", number, len(regions))
-        try:
-            results.append(_compare_region(cut, outputs, guesses))
-        except (LoadError, CannotVerifyError) as error:
-            failures.append(f"the region that ends in {outputs[0]!r} was not run: {error}")
-        else:
+    for outputs, outcome in _outcomes(cut, guesses):
+        if isinstance(outcome, Verification):
+            results.append(outcome)
             covered |= {cut.a.nodes[index].name for index in cut.a.upstream(outputs)} & pair.a.given_names.keys()
+        else:
+            failures.append(f"the region that ends in {outputs[0]!r} was not run: no shapes were found that it accepts")
     difference = next((result.first_difference for result in results if not result), None)
     if not covered and not difference:
         raise CannotVerifyError(
@@ -59,7 +54,7 @@ def compare_regions(pair: Pair, opaque: list[onnx.NodeProto], declared: Types) -
         intermediates_compared=sum(result.intermediates_compared for result in results)
         + sum(output.name not in pair.a.outputs for output in outputs_run),
         first_difference=difference,
-        coverage=Coverage(len(covered), len(pair.a.nodes), len(results), len(regions), operators),
+        coverage=Coverage(len(covered), len(pair.a.nodes), len(results), len(results) + len(failures), operators),
         notes=(*failures, *(note for result in results for note in result.notes)),
     )
 
@@ -85,18 +80,19 @@ def _signature(node: onnx.NodeProto) -> object:
 
 
 def _without(program: Program, opaque: list[onnx.NodeProto]) -> Program:
-    gone = {node.name for node in opaque}
-    taps = [
-        helper.make_node("Identity", [name], [f"input {slot} of the node that makes {next(filter(None, node.output))}"])
-        for node in opaque
-        for slot, name in enumerate(node.input)
-        if name
-    ]
-    nodes = [*(node for node in program.nodes if node.name not in gone), *taps]
+    taps = {node.name: _taps(node) for node in opaque}
+    nodes = [each for node in program.nodes for each in taps.get(node.name, [node])]
     made = {name for node in opaque for name in node.output}
     outputs = {name: kind for name, kind in program.outputs.items() if name not in made}
-    outputs |= {tap.output[0]: onnx.TypeProto() for tap in taps}
+    outputs |= {tap.output[0]: onnx.TypeProto() for each in taps.values() for tap in each}
     return replace(program, nodes=nodes, outputs=outputs)
+
+
+def _taps(node: onnx.NodeProto) -> list[onnx.NodeProto]:
+    """Give the node's operands names that are the same in both models."""
+    made = next(filter(None, node.output))
+    names = {f"input {slot} of the node that makes {made}": name for slot, name in enumerate(node.input) if name}
+    return [helper.make_node("Identity", [operand], [tap]) for tap, operand in names.items()]
 
 
 def _regions(program: Program) -> list[list[str]]:
@@ -116,32 +112,30 @@ def _regions(program: Program) -> list[list[str]]:
     return list(groups.values())
 
 
-def _guessed_types(pair: Pair, opaque: list[onnx.NodeProto], declared: Types) -> list[Types]:
-    """What the missing operators may write: what is declared, the like of their first operand, or any shape."""
-    gone = {node.name for node in opaque}
-    made = [name for node in opaque for name in node.output if name]
-    stated = {name: declared[name] for name in made if name in declared and ports.tensor_type(declared[name]).elem_type}
-    stand_ins = [
-        stand_in for node in pair.a.nodes for stand_in in (_stand_ins(node, stated) if node.name in gone else [node])
-    ]
-    shapes = {name: tuple(shape) for name, shape in pair.settings.input_shapes.items()}
-    inferred = hints.infer_types(replace(pair.a, nodes=stand_ins, inputs=pair.a.inputs | stated), shapes)
-    elements = {name: ports.tensor_type(inferred.get(name, onnx.TypeProto())).elem_type for name in made}
-    shapeless = {name: helper.make_tensor_type_proto(elements[name] or onnx.TensorProto.FLOAT, None) for name in made}
-    return [{name: inferred[name] if elements[name] else shapeless[name] for name in made}, shapeless]
+def _outcomes(cut: Pair, guesses: list[Types]) -> Iterator[tuple[list[str], Verification | None]]:
+    """Skip connections join much of a model into one region. If that does not run, its first stretches still may."""
+    regions = _regions(cut.a)
+    for number, outputs in enumerate(regions, 1):
+        log.info("checking region %d of %d", number, len(regions))
+        pending = sorted(outputs, key=lambda name: cut.a.positions.get(name, -1))
+        outcome = _compare_region(cut, pending, guesses)
+        while outcome is None and len(pending) > 1:
+            first = _compare_region(cut, pending[:1], guesses)
+            if first is None:
+                break
+            yield [pending.pop(0)], first
+            if len(pending) == 1:
+                outcome = _compare_region(cut, pending, guesses)
+        yield pending, outcome
 
 
-def _stand_ins(node: onnx.NodeProto, stated: Types) -> Iterator[onnx.NodeProto]:
-    for name in node.output:
-        if name and name not in stated and node.input and node.input[0]:
-            yield helper.make_node("Identity", [node.input[0]], [name])
-
-
-def _compare_region(cut: Pair, outputs: list[str], guesses: list[Types]) -> Verification:
-    try:
-        return compare_whole(_region(cut, outputs, guesses[0]))
-    except (LoadError, CannotVerifyError):
-        return compare_whole(_region(cut, outputs, guesses[1]))
+def _compare_region(cut: Pair, outputs: list[str], guesses: list[Types]) -> Verification | None:
+    for fed in guesses:
+        try:
+            return compare_whole(_region(cut, outputs, fed))
+        except (LoadError, CannotVerifyError) as error:
+            log.debug("the region that ends in %r does not run: %s", outputs[0], error)
+    return None
 
 
 def _region(cut: Pair, outputs: list[str], fed: Types) -> Pair:

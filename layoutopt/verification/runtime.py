@@ -11,7 +11,9 @@ from layoutopt.verification.ports import Value, Values
 
 _FATAL_ONLY = 4
 _LONGEST_MESSAGE = 240
-_NOISE = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h|cpp):\d+ (?:[^()]*\([^()]*\)(?: const)?)?")
+_NOISE = re.compile(
+    r"Node \(<node \d+>\) |\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h|cpp):\d+ (?:[^()]*\([^()]*\)(?: const)?)?"
+)
 
 
 class RunError(Exception):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from itertools import chain, product
 
 from layoutopt.errors import CannotVerifyError
 from layoutopt.verification import hints, ports
@@ -12,6 +13,7 @@ Shapes = dict[str, Shape]
 
 MOST_BYTES = 2**31
 _MOST_GUESSED_ELEMENTS = 2**23
+_SEARCH_BUDGET = 4  # the elements of all guesses, in units of the largest allowed
 # The first free size and the step to the next: small ones for speed, then those that strides and windows divide.
 _SMALL = ((5, 2), (16, 8))
 _LARGE = ((32, 32), (48, 16), (64, 32), (128, 32), (224, 32), (256, 64), (512, 64), (1024, 256))
@@ -45,25 +47,27 @@ class Sizer:
 
     def first_choices(self) -> Iterator[Shapes]:
         """Best first: the free sizes all differ, then the unnamed ones are tied, then all are."""
-        seen: list[Shapes] = []
-        for shapes in self._guesses():
-            if not seen:
-                self._require_feedable(shapes)
-            elif shapes in seen or _elements(shapes) > max(_MOST_GUESSED_ELEMENTS, 4 * _elements(seen[0])):
-                continue
-            seen.append(shapes)
-            yield shapes
+        dims = {name: declared or () for name, declared in self._declared.items()}
+        least = _fill(dims, dict.fromkeys(_free(dims), 1) | self._bound(dims, self._given)) | self._given
+        self._require_feedable(least)
+        largest = max(_MOST_GUESSED_ELEMENTS, 16 * _elements(least))
+        budget = _SEARCH_BUDGET * largest
+        seen = []
+        for shapes in chain(self._guesses(), [least]):
+            if _elements(shapes) <= min(largest, budget) and self._bytes(shapes) <= MOST_BYTES and shapes not in seen:
+                budget -= _elements(shapes)
+                seen.append(shapes)
+                yield shapes
 
     def _guesses(self) -> Iterator[Shapes]:
         # Strides would shrink small sizes to 1, and then all layouts look alike.
         ladder = (*_LARGE, *_SMALL) if hints.downsamples(self._program) else (*_SMALL, *_LARGE)
-        for rank in _GUESSED_RANKS if None in self._declared.values() else (0,):
+        ranks = _GUESSED_RANKS if None in self._declared.values() else (0,)
+        for expected, (start, step), rank in product((self._expected, {}), (*ladder, *_LAST_RESORTS), ranks):
             dims = {name: _unnamed(name, rank) if d is None else d for name, d in self._declared.items()}
-            bound = self._bound(dims, self._given)
-            for known in (self._expected | bound, bound):
-                for start, step in (*ladder, *_LAST_RESORTS):
-                    for sizes in _assignments(dims, known, start, step):
-                        yield _fill(dims, sizes | known) | self._given
+            known = expected | self._bound(dims, self._given)
+            for sizes in _assignments(dims, known, start, step):
+                yield _fill(dims, sizes | known) | self._given
 
     def second_choices(self, first: Shapes) -> Iterator[Shapes]:
         """Variations on shapes that run. Sizes that were equal stay so, as the model may need that."""

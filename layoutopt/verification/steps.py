@@ -6,7 +6,7 @@ or flip a later decision, so each step can be held to a tight tolerance, and the
 
 import logging
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -26,7 +26,7 @@ from layoutopt.verification.twins import Twin, guessed_twins, has_marks, marked_
 log = logging.getLogger(__name__)
 
 BATCH_BYTES = 2**28
-_STRICTER = 0.1
+_STRICTER = 0.1  # of the float32 tolerance
 
 
 @dataclass(frozen=True)
@@ -40,19 +40,21 @@ class Step:
 
 
 class Stepper:
-    def __init__(self, pair: Pair) -> None:
+    def __init__(self, pair: Pair, has_blind_outputs: bool) -> None:
         a, b = pair.a, pair.b
         self._pair = pair
         self.trusts_names = has_marks(a, b)
+        self._asks_what_moves = has_blind_outputs or not self.trusts_names
         self._elements = element_types(a, _live(a))
         self._b_elements = element_types(b, _live(b))
+        self._accumulated = leeway.tolerances(b, self._b_elements, exact=())
         found = marked_twins(a, b, pair.settings.output_vectors) if self.trusts_names else guessed_twins(a, b)
         twins = {t.name: t for t in found if t.original in self._elements and t.name in self._b_elements}
         twins |= {name: pair.output_twin(name) for name in a.outputs}
         self._twins = sorted(twins.values(), key=lambda twin: b.positions.get(twin.name, -1))
 
-    def compare(self, trial: Trial, strict: bool) -> list[Step]:
-        """All steps, in the second model's order. `strict` is for steps that are to excuse outputs that differ."""
+    def compare(self, trial: Trial, failing: Iterable[str]) -> list[Step]:
+        """All steps, in the second model's order. `failing` are the outputs that differed when the models ran whole."""
         log.info("comparing %d tensors step by step", len(self._twins))
         pair, feeds = self._pair, trial.recipe.draw()
         sizes = {
@@ -63,10 +65,16 @@ class Stepper:
         twins = self._twins if self.trusts_names else list(self._with_layouts_found(feeds, sizes))
         forcible = {twin.name: twin for twin in twins if self._can_force(twin, shapes, sizes)}
         tolerances = leeway.tolerances(pair.b, self._b_elements, exact=forcible)
+        strict = any(map(self._is_smooth, failing))
         steps: list[Step] = []
         for batch in _batches(twins, sizes):
             steps += self._compare_batch(batch, trial, forcible, shapes, tolerances, strict)
         return steps
+
+    def _is_smooth(self, output: str) -> bool:
+        """Rounding seldom moves a float32 output with nothing coarser before it, so its steps are held tighter."""
+        is_float32 = self._elements.get(output) == onnx.TensorProto.FLOAT
+        return is_float32 and self._accumulated.get(output) == Tolerance()
 
     def _can_force(self, twin: Twin, shapes: Mapping[str, Shape], sizes: Mapping[str, int]) -> bool:
         is_computed = twin.name in self._pair.b.positions and twin.name in shapes and twin.original in sizes
@@ -75,12 +83,11 @@ class Stepper:
     def _with_layouts_found(self, feeds: Values, sizes: Mapping[str, int]) -> Iterator[Twin]:
         """Without marks, only the values tell in which layout a tensor is."""
         pair = self._pair
-        tolerances = leeway.tolerances(pair.b, self._b_elements, exact=())
         for batch in _batches(self._twins, sizes):
             want = Session(pair.a, [twin.original for twin in batch]).run(feeds)
             got = Session(pair.b, [twin.name for twin in batch]).run(pair.feeds_for_b(feeds))
             for twin in batch:
-                values = want[twin.original], got[twin.name], tolerances.get(twin.name, Tolerance())
+                values = want[twin.original], got[twin.name], self._accumulated.get(twin.name, Tolerance())
                 yield twin.with_layout_found(*values) if twin.vector is None else twin
 
     def _compare_batch(
@@ -98,7 +105,7 @@ class Stepper:
         wanted = [twin.original for twin in [*batch, *read]]
         wanted += [terms for twin in batch if (terms := leeway.summed_tensor(pair.a, twin.original))]
         wanted += [n for twin in batch if (node := leeway.chooser(pair.a, twin.original)) for n in _chosen(node)]
-        want, telling = self._reference(wanted, feeds, trial.other_feeds())
+        want, telling = self._reference(wanted, feeds, trial.other_feeds() if self._asks_what_moves else None)
         forced = {twin.name: twin.arrange(want[twin.original], shapes[twin.name]) for twin in read}
         names += [node.input[0] for twin in batch if (node := leeway.chooser(pair.b, twin.name))]
         got = Session(pair.b, names, forced).run(pair.feeds_for_b(feeds))

@@ -58,7 +58,7 @@ class _Inquiry:
 
     @cached_property
     def _stepper(self) -> Stepper:
-        return Stepper(self._pair)
+        return Stepper(self._pair, has_blind_outputs=bool(self._blind))
 
     def conclude(self) -> Verification:
         difference = None
@@ -101,7 +101,7 @@ class _Inquiry:
         pair, failing = self._pair, _failing(result)
         at_output = [pair.difference_at(pair.output_twin(name), problem) for name, problem in failing.items()]
         try:
-            steps = self._stepper.compare(trial, strict=bool(failing))
+            steps = self._stepper.compare(trial, failing)
         except RunError as error:
             self._notes.append(f"the intermediate tensors could not be compared ({error})")
             return next(iter(at_output), None)

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from verify_kit import check, floats, model
 
@@ -42,7 +43,7 @@ def test_an_operator_that_changes_the_shape_is_followed_by_what_its_readers_need
 
 def test_a_region_that_cannot_be_fed_is_reported():
     graph = "(float[5] x) => (float[] y) { r = Relu(x) v = vendor.Magic(r) y = Reshape(v, shape) }"
-    result = check(model(graph, shape=floats(1).astype("int64") + 1237))
+    result = check(model(graph, shape=np.array([1237])))
     assert (result.coverage.regions_checked, result.coverage.regions) == (1, 2)
     assert "was not run" in result.notes[0]
 
@@ -50,3 +51,16 @@ def test_a_region_that_cannot_be_fed_is_reported():
 def test_nothing_to_run_is_refused():
     with pytest.raises(CannotVerifyError, match="--no-verify"):
         check(model("(float[5] x) => (float[5] y) { y = vendor.Magic(x) }"))
+
+
+def test_an_operator_without_a_kernel_is_cut_out():
+    graph = "(double[1,1,9,9] x) => (double[] y) { p = LpPool<kernel_shape=[2,2]>(x) y = Neg(p) }"
+    assert check(model(graph)).coverage.operators_not_run == ("LpPool",)
+
+
+def test_the_start_of_a_region_is_checked_when_its_end_cannot_be():
+    graph = """(float[5] x) => (float[] y) {{
+        r = {}(x) v = vendor.Magic(r) joined = Concat<axis=0>(r, v) y = Reshape(joined, shape) }}"""
+    a, b = (model(graph.format(op), shape=np.array([1237])) for op in ("Relu", "Neg"))
+    assert check(a).coverage.nodes_checked == 1
+    assert check(a, b).first_difference.tensor == "r"

@@ -101,3 +101,9 @@ def quantised(factor, zero=0):
 def test_flipped_quantisation_steps_are_rounding_but_a_shifted_one_is_not():
     assert check(quantised(1), quantised(1 + 4e-6), deep=True).outputs[0].verdict == "rounding"
     assert check(quantised(1), quantised(1, zero=1)).first_difference.tensor == "q"
+
+
+def test_a_small_mistake_that_grows_is_not_taken_for_rounding():
+    graph = "(float[50] x) => (float[50] y) { m = Add(x, k) y = Sub(m, large) }"
+    a, b = (model(graph, k=scalar(k), large=scalar(1000)) for k in (1000, 1000.1))
+    assert check(a, b).first_difference.tensor == "m"
