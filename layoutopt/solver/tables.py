@@ -1,0 +1,84 @@
+"""Restates the problem as a sum of cost tables, each over a few variables."""
+
+import math
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from layoutopt.solver.problem import FORBIDDEN, Problem, Shared, Use
+
+Costs: TypeAlias = np.ndarray[Any, np.dtype[np.float64]]
+SMALL_TABLE = 1024
+
+
+class Table(NamedTuple):
+    variables: tuple[int, ...]
+    """In ascending order, one for each axis of the costs."""
+    costs: Costs
+
+
+def tabulate(problem: Problem) -> tuple[list[Table], list[int], int]:
+    """The tables, each variable's number of candidates, and what one unit of cost is worth in the tables.
+
+    There may be more variables than the problem has.
+    """
+    sizes = [len(costs) for costs in problem.costs]
+    unit = 1 + sum(max(ties) for ties in problem.tie_breaks)
+    tables = [
+        Table((variable,), _own_costs(costs, ties, unit))
+        for variable, (costs, ties) in enumerate(zip(problem.costs, problem.tie_breaks, strict=True))
+        if len(costs) > 1
+    ]
+    for shared in problem.shared:
+        uses = (shared.maker, *shared.users)
+        variables = sorted({use.variable for use in uses if len(use.forms) > 1})
+        if math.prod([sizes[variable] for variable in variables]) > SMALL_TABLE and len(variables) > 2:
+            tables += _with_switches(shared, sizes, unit)
+        elif variables:
+            local = tuple([(variables.index(v) if len(forms) > 1 else -1, forms) for v, forms in uses])
+            tables.append(Table(tuple(variables), _joint_costs(local, len(variables), shared.prices, unit)))
+    return tables, sizes, unit
+
+
+@lru_cache(maxsize=4096)
+def _own_costs(costs: tuple[int, ...], ties: tuple[int, ...], unit: int) -> Costs:
+    return np.array(costs, float) * unit + ties
+
+
+@lru_cache(maxsize=4096)
+def _joint_costs(
+    uses: tuple[tuple[int, tuple[int, ...]], ...], rank: int, prices: tuple[tuple[float, ...], ...], unit: int
+) -> Costs:
+    made, *needed = (np.reshape(forms, [-1 if axis == own else 1 for axis in range(rank)]) for own, forms in uses)
+    price = np.array(prices, float) * unit
+    total: Costs = np.zeros(np.broadcast_shapes(made.shape, *(forms.shape for forms in needed)))
+    for form in range(len(prices)):
+        is_needed = np.zeros(total.shape, bool)
+        for forms in needed:
+            is_needed |= forms == form
+        total += np.where(is_needed, price[made, form], 0)
+    return total
+
+
+def _with_switches(shared: Shared, sizes: list[int], unit: int) -> list[Table]:
+    """For many users: a new on-off variable per form says whether it is there, and all tables are pairs."""
+    tables = []
+    for form in sorted({form for use in shared.users for form in use.forms}):
+        switch = len(sizes)
+        sizes.append(2)
+        tables.append(
+            _pair(shared.maker, switch, [(0, shared.prices[made][form] * unit) for made in shared.maker.forms])
+        )
+        tables += [
+            _pair(use, switch, [(FORBIDDEN if needed == form else 0, 0) for needed in use.forms])
+            for use in shared.users
+            if form in use.forms
+        ]
+    return tables
+
+
+def _pair(use: Use, switch: int, costs: list[tuple[float, float]]) -> Table:
+    if len(costs) == 1:
+        return Table((switch,), np.array(costs[0], float))
+    return Table((use.variable, switch), np.array(costs, float))
