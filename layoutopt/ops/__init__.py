@@ -2,6 +2,8 @@
 
 import onnx
 
+from layoutopt.files import Source
+from layoutopt.graph.reading import read
 from layoutopt.ops.builders import (
     DOMAIN,
     VERSION,
@@ -28,8 +30,14 @@ __all__ = [
 
 
 def define(model: onnx.ModelProto) -> onnx.ModelProto:
-    """A copy of the model with a definition, which stock onnxruntime runs, of each of our operators that it calls."""
+    """A copy of the model with a definition, which stock onnxruntime runs, of each of our operators that it calls.
+
+    Raises ModelError for a call with wrong types, axes or constant indices.
+    """
+    from layoutopt.shapes import infer  # it checks the calls with this package's help, so it imports us
+
     defined = onnx.ModelProto()
     defined.CopyFrom(model)
     add_definitions(defined)
+    infer(read(Source(defined)))
     return defined

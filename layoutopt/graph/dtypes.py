@@ -1,0 +1,34 @@
+"""Facts about ONNX's element types."""
+
+from functools import cache
+
+import onnx
+from onnx import TensorProto as Type
+
+from layoutopt.algebra.sizes import product, sample
+from layoutopt.graph.model import Value
+
+FLOATS = frozenset({Type.FLOAT, Type.FLOAT16, Type.DOUBLE})
+INDICES = frozenset({Type.INT32, Type.INT64})
+QUANTISED = frozenset({Type.INT8, Type.UINT8, Type.INT16, Type.UINT16})
+_PLAIN = FLOATS | INDICES | QUANTISED | {Type.UINT32, Type.UINT64, Type.BOOL, Type.STRING}
+_FLOAT8 = frozenset({Type.FLOAT8E4M3FN, Type.FLOAT8E4M3FNUZ, Type.FLOAT8E5M2, Type.FLOAT8E5M2FNUZ})
+
+
+@cache
+def movable_types(opset: int) -> frozenset[int]:
+    """What Transpose and Reshape both take. The result of an unknown operator is taken to be among them."""
+    return _PLAIN | {Type.UNDEFINED} | ({Type.BFLOAT16} if opset >= 13 else set()) | (_FLOAT8 if opset >= 21 else set())
+
+
+@cache
+def element_bytes(dtype: int) -> int:
+    try:
+        return onnx.helper.tensor_dtype_to_np_dtype(dtype).itemsize
+    except KeyError:
+        return 4
+
+
+def sample_bytes(value: Value) -> int:
+    """The tensor's size in memory, at the sample sizes."""
+    return max(0, sample(product(value.shape or ()))) * element_bytes(value.dtype)

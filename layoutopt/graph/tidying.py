@@ -1,0 +1,51 @@
+"""Drops what nothing reads, and makes names unique."""
+
+from layoutopt.graph.model import Graph, Node, Scope, Value
+
+
+def drop_unread(graph: Graph, *, constants_only: bool = False) -> None:
+    """Operators of other domains stay even if unread, as they may have side effects."""
+    _sweep(graph.main, set(), constants_only)
+
+
+def _sweep(scope: Scope, read: set[Value | None], constants_only: bool) -> None:
+    read.update(value for value, _ in scope.outputs)
+    kept = []
+    for node in reversed(scope.nodes):
+        needed = node.domain or (constants_only and node.op_type != "Constant")
+        if needed or any(value in read for value in node.outputs if value):
+            kept.append(node)
+            read.update(node.inputs)
+            for _, body in node.bodies:
+                _sweep(body, read, constants_only)
+    scope.nodes = kept[::-1]
+    # Up to IR 3 a constant is listed among the inputs, and leaves with them.
+    scope.inputs = [(value, info) for value, info in scope.inputs if value.weight is None or value in read]
+    read.update(value for value, _ in scope.inputs)
+    scope.initializers = {value: data for value, data in scope.initializers.items() if value in read}
+
+
+def make_names_unique(graph: Graph) -> None:
+    """The first to hold a name keeps it, and the model's inputs and outputs come first."""
+    values = [value for value, _ in graph.main.inputs + graph.main.outputs]
+    for scope in graph.main.scopes():
+        values += [value for value, _ in scope.inputs]
+        values += scope.initializers
+        values += [value for node in scope.nodes for value in node.outputs if value]
+        _number_repeats([node for node in scope.nodes if node.name])
+    _number_repeats(list(dict.fromkeys(values)))
+
+
+def _number_repeats(things: list[Value] | list[Node]) -> None:
+    taken = {thing.name for thing in things}
+    if len(taken) == len(things):
+        return
+    uses: dict[str, int] = {}
+    for thing in things:
+        name = thing.name
+        uses[name] = uses.get(name, 0) + 1
+        if uses[name] > 1:
+            while f"{name}_{uses[name]}" in taken:
+                uses[name] += 1
+            thing.name = f"{name}_{uses[name]}"
+            taken.add(thing.name)

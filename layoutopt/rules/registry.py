@@ -1,0 +1,89 @@
+"""The table of rules, and the question that the rest of layoutopt asks of it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+
+import onnx
+
+from layoutopt.errors import UsageError
+from layoutopt.graph.model import Node
+from layoutopt.rules import along_axis, contractions, elementwise, indexing, per_axis, reductions, reshapes
+from layoutopt.rules.signature import ANY_LAYOUT, NotProvenError, Rule, Signature
+
+OLDEST_OPSET = 7
+NEWEST_OPSET = 29
+"""The rules were written against the operators as this opset defines them."""
+
+RULES: dict[str, Rule] = {
+    name: rule
+    for family in (elementwise, reductions, along_axis, per_axis, indexing, reshapes, contractions)
+    for name, rule in family.RULES.items()
+}
+
+
+def full_name(node: Node) -> str:
+    return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+
+
+def register_rule(domain: str, op_type: str, rule: Rule) -> None:
+    """Let layouts pass through a custom operator. `rule` comes from `pointwise`, `along_axis` or `reduction`.
+
+    The operator's tensors keep their rank. A later call for the same operator replaces the earlier one.
+    """
+    if domain in ("", "ai.onnx"):
+        raise UsageError("register_rule is for operators of a custom domain; standard ones have their rules")
+    if not isinstance(rule, Rule):
+        raise UsageError("a rule is made by layoutopt.pointwise(), layoutopt.along_axis() or layoutopt.reduction()")
+    RULES[f"{domain}.{op_type}"] = keeping_rank(rule)
+
+
+def keeping_rank(rule: Rule) -> Rule:
+    def describe(node: Node, opset: int) -> list[Signature]:
+        return [way._replace(whole="".join(filter(None, way.inputs))) for way in rule.describe(node, opset)]
+
+    return rule._replace(describe=describe)
+
+
+_supposed: ContextVar[str] = ContextVar("supposed", default="")
+_SUPPOSED_RULE = keeping_rank(elementwise.pointwise())
+
+
+@contextmanager
+def supposing_pointwise(name: str) -> Iterator[None]:
+    """For asking what a rule would gain. No model that is written may be made under it."""
+    token = _supposed.set(name)
+    try:
+        yield
+    finally:
+        _supposed.reset(token)
+
+
+@cache
+def is_understood(op_type: str, opset: int) -> bool:
+    """Whether a standard operator still means, at this opset, what it did when its rule was written."""
+    try:
+        return opset >= OLDEST_OPSET and onnx.defs.get_schema(op_type, opset).since_version <= NEWEST_OPSET
+    except onnx.defs.SchemaError:
+        return False
+
+
+def signatures(node: Node, opset: int) -> Sequence[Signature]:
+    """Each way to run the node, its own first. Empty if its operands must stay as the original gave them."""
+    name = full_name(node)
+    rule = RULES.get(name) or (_SUPPOSED_RULE if node.domain and name == _supposed.get() else None)
+    if rule is None or not (node.domain or is_understood(node.op_type, opset)):
+        return ()
+    try:
+        ways = rule.describe(node, opset)
+    except NotProvenError:
+        return ()
+    # What is computed from sizes and small constants is followed element by element, in its own order.
+    if (
+        ways
+        and ANY_LAYOUT not in ways[0].inputs
+        and any(value and value.contents is not None for value in node.outputs)
+    ):
+        return ()
+    return ways

@@ -1,0 +1,56 @@
+"""Operators that change or read a tensor's shape, and leave its elements where they are."""
+
+from layoutopt.algebra.sizes import Shape, Size, may_be_empty, product, symbols_of
+from layoutopt.graph.model import Node
+from layoutopt.rules.signature import ANY_LAYOUT, Recipe, Rule, Signature, result_shape, shape_of
+
+
+def _reshape(node: Node, opset: int) -> list[Signature]:
+    """Seen as one long axis, nothing changes, so every order of its factors passes."""
+    old, new = shape_of(node), result_shape(node)
+    if may_be_empty(old + new) and node.op_type not in ("Squeeze", "Unsqueeze"):
+        return []
+    if product(old) == product(new):
+        return [Signature(("a",), ("a",), recipe=Recipe.RESHAPE, shapes=((product(old),), (product(new),)))]
+    if _sizes_from_nowhere(node, old, new) > 1:
+        return []
+    # The sizes in the middle must be equal too, but we cannot tell how they correspond, so they move as a block.
+    head, old, new = _common_start(old, new)
+    tail, old, new = _common_start(old[::-1], new[::-1])
+    shapes = ((head, product(old), tail), (head, product(new), tail))
+    if 1 in (product(old), product(new)):
+        return []
+    return [Signature(("abc",), ("abc",), whole="b", recipe=Recipe.RESHAPE, shapes=shapes)]
+
+
+def _sizes_from_nowhere(node: Node, old: Shape, new: Shape) -> int:
+    """How many new sizes are neither the input's nor asked for. One can be written as -1."""
+    target = node.input(1)
+    asked = [] if target is None or target.contents is None else target.contents.ravel().tolist()
+    known = {symbol for size in [*old, *asked] for symbol in symbols_of(size)}
+    return sum(not known.issuperset(symbols_of(size)) for size in new)
+
+
+def _common_start(old: Shape, new: Shape) -> tuple[Size, Shape, Shape]:
+    """The most elements that leading axes of both shapes span, and the axes after those."""
+    ends = {product(new[:end]): end for end in range(len(new) + 1)}
+    end = max(end for end in range(len(old) + 1) if product(old[:end]) in ends)
+    return product(old[:end]), old[end:], new[ends[product(old[:end])] :]
+
+
+def _sizes(node: Node, opset: int) -> list[Signature]:
+    shape_of(node)
+    return [Signature((ANY_LAYOUT,), (), recipe=Recipe.SIZES)]
+
+
+def _size(node: Node, opset: int) -> list[Signature]:
+    return [Signature((ANY_LAYOUT,), ())]
+
+
+_RESHAPE = Rule("reshape", "ab(cd) -> abcd", "the shape; the factors of a merged axis may be in any order", _reshape)
+
+RULES = {
+    **dict.fromkeys(["Reshape", "Flatten", "Squeeze", "Unsqueeze"], _RESHAPE),
+    "Shape": Rule("reshape", "any ->", "the sizes are put back in order", _sizes),
+    "Size": Rule("reshape", "any ->", "", _size),
+}

@@ -1,0 +1,93 @@
+"""ONNX's own inference, one node at a time, with symbolic sizes passed through by name."""
+
+from collections.abc import Hashable
+from typing import NamedTuple, TypeAlias
+
+import onnx
+from onnx import helper, numpy_helper
+
+from layoutopt.algebra.sizes import Product, Size
+from layoutopt.graph.model import Graph, Node, Value
+from layoutopt.shapes.checks import check_axes
+
+Partial: TypeAlias = tuple[Size | None, ...]
+"""A shape with gaps."""
+
+
+class Facts(NamedTuple):
+    dtype: int = 0
+    shape: Partial | None = None
+    container: bytes | None = None
+
+
+class StandardInference:
+    """Layers repeat, so each answer is kept for the next node that asks the same."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._functions = {(f.domain, f.name, f.overload): f for f in graph.functions}
+        self._answers: dict[Hashable, list[Facts] | None] = {}
+        self._sizes: dict[str, Product] = {}
+
+    def __call__(self, node: Node) -> list[Facts] | None:
+        """None if ONNX does not know the operator, or takes the node for invalid."""
+        overload = node.proto.overload if node.domain and node.proto else ""
+        inputs = tuple([value and (value.dtype, value.shape, value.container, _key(value)) for value in node.inputs])
+        question = (node.domain, node.op_type, overload, node.attributes.key, len(node.outputs), inputs)
+        if question not in self._answers:
+            if node.scope.parent is None:  # a branch may be invalid for inputs that never take it
+                check_axes(node, self._graph.opset)
+            self._answers[question] = self._ask(node, overload)
+        return self._answers[question]
+
+    def _ask(self, node: Node, overload: str) -> list[Facts] | None:
+        if any(value and value.shape is not None and len(value.shape) > 64 for value in node.inputs):
+            return None
+        given = {f"in{index}": value for index, value in enumerate(node.inputs) if value}
+        types = {name: self._type(value) for name, value in given.items()}
+        names = [f"in{index}" if value else "" for index, value in enumerate(node.inputs)]
+        outputs = [f"out{index}" for index in range(len(node.outputs))]
+        try:
+            if function := self._functions.get((node.domain, node.op_type, overload)):
+                arguments = [types.get(name, onnx.TypeProto()) for name in names]
+                results = onnx.shape_inference.infer_function_output_types(function, arguments, node.attributes.protos)
+                found = dict(zip(outputs, results, strict=False))
+            else:
+                proto = helper.make_node(node.op_type, names, outputs, domain=node.domain)
+                proto.attribute.extend(node.attributes.protos)
+                data = {name: numpy_helper.from_array(v.numbers) for name, v in given.items() if v.numbers is not None}
+                schema = onnx.defs.get_schema(node.op_type, self._graph.opsets.get(node.domain, 0), node.domain)
+                imports = [helper.make_opsetid(*entry) for entry in self._graph.opsets.items()]
+                found = onnx.shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=imports)
+        except Exception:  # its C++ raises several unrelated types
+            return None
+        guessed = any(not value.dtype and not value.container for value in given.values())
+        return [self._facts(found.get(name, onnx.TypeProto()), guessed) for name in outputs]
+
+    def _type(self, value: Value) -> onnx.TypeProto:
+        if value.container:
+            return onnx.TypeProto.FromString(value.container)
+        shape = None if value.shape is None else [self._spell(size) for size in value.shape]
+        # Inference wants a type. Float stands in for an unknown one, and is not believed when it comes back.
+        return helper.make_tensor_type_proto(value.dtype or onnx.TensorProto.FLOAT, shape)
+
+    def _spell(self, size: Size) -> int | str:
+        if isinstance(size, int):
+            return size
+        self._sizes[repr(size)] = size
+        return repr(size)
+
+    def _facts(self, found: onnx.TypeProto, guessed: bool) -> Facts:
+        if not found.HasField("tensor_type"):
+            return Facts(container=found.SerializeToString() or None)
+        tensor = found.tensor_type
+        dtype = 0 if guessed and tensor.elem_type == onnx.TensorProto.FLOAT else tensor.elem_type
+        if not tensor.HasField("shape"):
+            return Facts(dtype)
+        sizes = [d.dim_value if d.HasField("dim_value") else self._sizes.get(d.dim_param) for d in tensor.shape.dim]
+        return Facts(dtype, tuple(None if isinstance(size, int) and size < 0 else size for size in sizes))
+
+
+def _key(value: Value) -> bytes | None:
+    numbers = value.numbers
+    return None if numbers is None else numbers.tobytes()

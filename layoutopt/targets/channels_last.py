@@ -1,0 +1,69 @@
+"""The domain `layoutopt.nhwc`: each function is a standard operator between two Transposes.
+
+A function is named after the operator and the number of spatial axes, such as `Conv2d`. It takes the operator's
+inputs in their order. As a call cannot skip an input, `Resize2d_03` is the variant that takes only inputs 0 and 3.
+"""
+
+import re
+
+import onnx
+from onnx import helper
+
+from layoutopt.algebra import orders
+from layoutopt.graph.model import Node, Value
+
+DOMAIN = "layoutopt.nhwc"
+VERSION = 1
+SPATIAL_OPERATORS = (
+    *("Conv", "ConvInteger", "ConvTranspose", "QLinearConv"),
+    *("AveragePool", "LpPool", "MaxPool", "MaxRoiPool", "GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool"),
+    *("BatchNormalization", "GroupNormalization", "InstanceNormalization", "LRN"),
+    *("Resize", "Upsample", "DepthToSpace", "SpaceToDepth", "RoiAlign", "GridSample"),
+)
+_NAME = re.compile(rf"({'|'.join(SPATIAL_OPERATORS)})([123])d(?:_(\d+))?(WithIndices)?")
+
+
+def function_name(op_type: str, rank: int, given: list[int], outputs: int) -> str:
+    """`given` lists the inputs that are present."""
+    gaps = "" if given == list(range(len(given))) else "_" + "".join(map(str, given))
+    return f"{op_type}{rank - 2}d{gaps}{'WithIndices' if outputs > 1 else ''}"
+
+
+def image_rank(call: Node) -> int | None:
+    match = _NAME.fullmatch(call.op_type) if call.domain == DOMAIN and call.input(0) else None
+    return int(match[2]) + 2 if match else None
+
+
+def standard_operator(call: Node) -> Node | None:
+    """The operator that a call stands for, still with the call's channels-last operands."""
+    match = _NAME.fullmatch(call.op_type)
+    if not match or not call.input(0):
+        return None
+    inputs: list[Value | None] = list(call.inputs)
+    if match[3]:
+        given = dict(zip(map(int, match[3]), call.inputs, strict=False))
+        inputs = [given.get(index) for index in range(max(given) + 1)]
+    return Node(match[1], inputs, call.scope, call.attributes, "", call.name, list(call.outputs), proto=call.proto)
+
+
+def definition(name: str, opset: int) -> onnx.FunctionProto | None:
+    match = _NAME.fullmatch(name)
+    if not match:
+        return None
+    schema = onnx.defs.get_schema(match[1], opset)
+    vector = orders.channels_last(int(match[2]) + 2)
+    given = [int(digit) for digit in match[3]] if match[3] else range(len(schema.inputs))
+    inputs = [schema.inputs[index].name if index in given else "" for index in range(max(given) + 1)]
+    outputs = [output.name for output in schema.outputs[: 2 if match[4] else 1]]
+    operator = helper.make_node(match[1], [f"{inputs[0]}_first", *inputs[1:]], [f"{out}_first" for out in outputs])
+    for key, attribute in sorted(schema.attributes.items()):
+        operator.attribute.add(name=key, ref_attr_name=key, type=int(attribute.type))  # type: ignore[call-overload]
+    body = [
+        helper.make_node("Transpose", inputs[:1], operator.input[:1], perm=orders.invert(vector)),
+        operator,
+        *(helper.make_node("Transpose", [f"{out}_first"], [out], perm=vector) for out in outputs),
+    ]
+    arguments = list(filter(None, inputs))
+    return helper.make_function(
+        DOMAIN, name, arguments, outputs, body, [helper.make_opsetid("", opset)], sorted(schema.attributes)
+    )
