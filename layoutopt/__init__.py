@@ -1,0 +1,46 @@
+"""Takes the Transposes out of ONNX models.
+
+    result = layoutopt.optimize("model.onnx")
+    result.save("out.onnx")
+
+The names below and in `layoutopt.ops` are the public interface. All other modules may change.
+"""
+
+import logging
+
+from layoutopt import ops
+from layoutopt.api import Result, explain, optimize, verify
+from layoutopt.errors import CannotVerifyError, LayoutoptError, MismatchError, ModelError, OutputError, UsageError
+from layoutopt.report.report import Report
+from layoutopt.rules.along_axis import along_axis
+from layoutopt.rules.catalogue import list_rules
+from layoutopt.rules.elementwise import pointwise
+from layoutopt.rules.reductions import reduction
+from layoutopt.rules.registry import register_rule
+from layoutopt.targets.target import Target
+from layoutopt.verification import Verification
+
+__version__ = "0.1.0"
+__all__ = [
+    "CannotVerifyError",
+    "LayoutoptError",
+    "MismatchError",
+    "ModelError",
+    "OutputError",
+    "Report",
+    "Result",
+    "Target",
+    "UsageError",
+    "Verification",
+    "along_axis",
+    "explain",
+    "list_rules",
+    "ops",
+    "optimize",
+    "pointwise",
+    "reduction",
+    "register_rule",
+    "verify",
+]
+
+logging.getLogger(__name__).addHandler(logging.NullHandler())

@@ -1,0 +1,1 @@
+"""Dissolves the Transposes, gives each node its candidate layouts, and chooses among them."""

@@ -1,0 +1,5 @@
+"""Builds the new graph from a plan. Only this package edits attributes, permutes constants and inserts Transposes."""
+
+from layoutopt.rewrite.rewriter import rewrite
+
+__all__ = ["rewrite"]

@@ -1,0 +1,84 @@
+"""Chooses a layout for every node."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from layoutopt.algebra.orders import LOGICAL, Order
+from layoutopt.choice.candidates import Candidate
+from layoutopt.choice.network import Network, Site
+from layoutopt.choice.prices import bytes_moved, prices
+from layoutopt.choice.propagation import Tensor, propagate
+from layoutopt.graph.model import Graph, Node, Value
+from layoutopt.rules.signature import Recipe
+from layoutopt.solver import Problem, Shared, Use, solve
+from layoutopt.targets.target import Target
+
+Strategy: TypeAlias = Literal["optimal", "forward"]
+
+
+@dataclass
+class Plan:
+    network: Network
+    tensors: dict[Value, Tensor]
+    changes: dict[Node, Candidate]
+    """The nodes that do not keep their layout."""
+    gain: float
+    """How much less it costs than the graph as it is."""
+    optimal: bool
+
+
+def choose(graph: Graph, target: Target, strategy: Strategy) -> Plan:
+    network = Network(graph, target)
+    tensors = propagate(network)
+    sites = [site for site in network.sites.values() if len(site.candidates) > 1]
+    problem = state_problem(network, tensors, sites)
+    choice, optimal = solve(problem) if strategy == "optimal" else (_forward(network, sites), False)
+    changes = {site.node: site.candidates[pick] for site, pick in zip(sites, choice, strict=False) if pick}
+
+    transposes = bytes_moved(graph, [node for node in network.views.dissolved if node.op_type == "Transpose"])
+    # With no charge and no bytes, a Transpose is still better gone.
+    today = sum(max(1, size + target.transpose_charge) for size in transposes.values())
+    return Plan(network, tensors, changes, today - problem.cost(choice), optimal)
+
+
+def state_problem(network: Network, tensors: dict[Value, Tensor], sites: list[Site]) -> Problem:
+    """A variable per site, and a last one with a single candidate that stands for all that is fixed."""
+    variables = {site: index for index, site in enumerate(sites)}
+    shared = []
+    for root, (maker, users, forms) in tensors.items():
+        exported = [export.form for export in network.exports.get(root, ())]
+        original = exported + [site.space.original.forms[slot] or LOGICAL for site, slot in users]
+        for form in original:
+            forms.setdefault(form, len(forms))
+
+        def use(site: Site, slot: int, forms: dict[Order, int] = forms) -> Use:
+            needed = tuple([forms[candidate.forms[slot] or LOGICAL] for candidate in site.candidates])
+            return Use(variables.get(site, len(sites)), needed)
+
+        made = use(*maker) if maker else Use(len(sites), (forms[LOGICAL],))
+        needs = [use(*user) for user in users] + [Use(len(sites), (forms[form],)) for form in exported]
+        table = prices(root, forms, original, network.shuffles.get(root, ()), network.limits)
+        shared.append(Shared(made, tuple(dict.fromkeys(needs)), table))
+    costs = [tuple([c.slowdown * site.node.scope.runs for c in site.candidates]) for site in sites]
+    ties = [tuple([c.disruption for c in site.candidates]) for site in sites]
+    return Problem([*costs, (0,)], [*ties, (0,)], shared)
+
+
+def _forward(network: Network, sites: list[Site]) -> list[int]:
+    """TIM-VX's one pass: a node takes the layout in which its first operand arrives, if its rule lets it."""
+    picks: dict[Site, int] = {}
+    made: dict[Value | None, Order | None] = {}
+    for node in network.graph.main.all_nodes():
+        site = network.sites.get(node)
+        if site and site.space.slots and (slot := site.space.slots[0]) < len(node.inputs):
+            arriving = made.get(site.roots[slot], LOGICAL)
+            fitting = (i for i, c in enumerate(site.candidates) if c.forms[slot] == arriving and _only_rewrites_axes(c))
+            picks[site] = next(fitting, 0)
+            forms = site.candidates[picks[site]].forms
+            made.update(zip(node.outputs, forms[len(node.inputs) :], strict=True))
+    return [*(picks.get(site, 0) for site in sites), 0]
+
+
+def _only_rewrites_axes(candidate: Candidate) -> bool:
+    is_plain = candidate.frame is None or candidate.frame.signature.recipe in (None, Recipe.RESHAPE)
+    return is_plain and not candidate.slowdown

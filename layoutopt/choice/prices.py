@@ -1,0 +1,62 @@
+"""What Transposes cost: those that the model has, and those that it might get."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+
+from layoutopt.algebra import orders
+from layoutopt.algebra.orders import LOGICAL, Order
+from layoutopt.choice.candidates import Limits
+from layoutopt.choice.kernel_costs import SHUFFLE_TIME, transpose_time
+from layoutopt.choice.shuffles import Shuffle
+from layoutopt.graph.dtypes import sample_bytes
+from layoutopt.graph.model import Graph, Node, Value
+from layoutopt.solver import FORBIDDEN
+
+
+def bytes_moved(graph: Graph, transposes: Iterable[Node] | None = None) -> dict[Node, int]:
+    """What each Transpose writes in one run. Between DequantizeLinear and QuantizeLinear, it moves the integers."""
+    nodes = list(graph.main.all_nodes())
+    if transposes is None:
+        transposes = [node for node in nodes if node.is_a("Transpose") and node.input(0) and any(node.outputs[:1])]
+    moved = {node: node.result for node in transposes}
+    dequantised = {
+        node: maker for node in moved if (maker := node.operand().producer) and maker.is_a("DequantizeLinear")
+    }
+    if dequantised:
+        read_as_real = {value for node in nodes if node.op_type != "QuantizeLinear" for value in node.inputs}
+        read_as_real.update(value for scope in graph.main.scopes() for value, _ in scope.outputs)
+        moved |= {node: maker.operand() for node, maker in dequantised.items() if node.result not in read_as_real}
+    return {node: sample_bytes(value) * node.scope.runs for node, value in moved.items()}
+
+
+def prices(
+    root: Value, forms: Iterable[Order], original: Iterable[Order], shuffles: Iterable[Shuffle], limits: Limits
+) -> tuple[tuple[float, ...], ...]:
+    """The price of going from each form to each other. `original` are the forms that the model makes today."""
+    pairs = frozenset((shuffle.source, shuffle.goal) for shuffle in shuffles)
+    return _prices(sample_bytes(root) * root.scope.runs, tuple(forms), frozenset(original), pairs, limits)
+
+
+@lru_cache(maxsize=4096)
+def _prices(
+    size: int,
+    forms: tuple[Order, ...],
+    original: frozenset[Order],
+    shuffles: frozenset[tuple[Order, Order]],
+    limits: Limits,
+) -> tuple[tuple[float, ...], ...]:
+    target = limits.target
+
+    def price(source: Order, goal: Order) -> float:
+        if source == goal:
+            return 0
+        if (source, goal) in shuffles:
+            return 1 + int(size * SHUFFLE_TIME)
+        if source == LOGICAL and goal in original:
+            return max(1, size + target.transpose_charge)
+        move = orders.move(source, goal)
+        if move is None or len(move.shape) > limits.max_rank or "Transpose" in target.forbidden:
+            return FORBIDDEN
+        return max(1, int(size * (transpose_time(move) if target.kernel_costs else 1)) + target.transpose_charge)
+
+    return tuple(tuple(price(source, goal) for goal in forms) for source in forms)

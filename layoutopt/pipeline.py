@@ -1,0 +1,139 @@
+"""The stages, in order: read, prepare, choose and rewrite until nothing is gained, finish."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import onnx
+
+from layoutopt import ops
+from layoutopt.choice.plan import Plan, Strategy, choose
+from layoutopt.files import Source
+from layoutopt.graph.model import Graph, Node
+from layoutopt.graph.reading import read
+from layoutopt.graph.tidying import drop_unread, make_names_unique
+from layoutopt.prepare import channels_last
+from layoutopt.prepare.boundary import Boundary, change_layouts, restore_names
+from layoutopt.prepare.functions import inline
+from layoutopt.report.figures import Figures, measure
+from layoutopt.report.limits import broken_limits
+from layoutopt.report.reasons import Remaining, Suspect, account_for
+from layoutopt.rewrite import rewrite
+from layoutopt.shapes import infer
+from layoutopt.targets.channels_last import DOMAIN as CHANNELS_LAST
+from layoutopt.targets.target import Target
+
+log = logging.getLogger(__name__)
+MAX_ROUNDS = 16
+
+
+@dataclass(frozen=True)
+class Options:
+    target: Target
+    strategy: Strategy = "optimal"
+    boundary: Boundary = field(default_factory=Boundary)
+    samples: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """Typical shapes of the inputs, in the original's layout."""
+
+
+@dataclass
+class Outcome:
+    graph: Graph
+    before: Figures
+    after: Figures
+    optimal: bool
+    remaining: list[Remaining]
+    suspects: list[Suspect]
+    """Inputs, outputs and unknown operators that a remaining Transpose is due to."""
+    notes: list[str]
+
+
+def run(source: Source, options: Options) -> Outcome:
+    target = options.target
+    graph = read_and_infer(source, options.samples)
+    before, notes = measure(graph), broken_limits(graph, target)
+    is_in_form = target.inline and not graph.functions and options.boundary == Boundary()
+
+    if target.inline and graph.functions:
+        graph = inline(graph, lambda function: not _is_ours(function))
+        infer(graph)
+    spatial = channels_last.to_wrap(graph, target)
+    is_in_form = is_in_form and bool(spatial) and channels_last.is_unwrapped(spatial)
+    if spatial or options.boundary != Boundary():
+        channels_last.wrap(graph, spatial)
+        change_layouts(graph, options.boundary)
+        infer(graph)
+
+    plan, optimal = _improve(graph, options, notes)
+    graph = plan.network.graph
+    restore_names(graph)
+    make_names_unique(graph)
+    remaining, suspects = account_for(plan)
+    graph, wrappers = _finish(graph, target)
+    after = measure(graph, wrappers)
+    remaining = sorted([*remaining, *after.unexplained], key=lambda entry: -entry.bytes)
+    if is_in_form and (after.figures.transposes, after.figures.bytes) == (
+        before.figures.transposes,
+        before.figures.bytes,
+    ):
+        graph = read_and_infer(source, options.samples)  # wrapping and unwrapping it again would only rename things
+    return Outcome(graph, before.figures, after.figures, optimal, remaining, suspects, notes)
+
+
+def read_and_infer(source: Source, samples: Mapping[str, Sequence[int]]) -> Graph:
+    log.info("reading the graph")
+    graph = read(source)
+    graph.samples = samples
+    infer(graph)
+    drop_unread(graph, constants_only=True)
+    make_names_unique(graph)
+    return graph
+
+
+def _improve(graph: Graph, options: Options, notes: list[str]) -> tuple[Plan, bool]:
+    """The last plan, which gains nothing, and whether each plan was proved the best.
+
+    A rewritten graph can offer candidates that the old one did not. Going on until it does not is what makes a second
+    run change nothing.
+    """
+    optimal = True
+    for rounds_left in reversed(range(MAX_ROUNDS)):
+        log.info("choosing layouts")
+        plan = choose(graph, options.target, options.strategy)
+        optimal &= plan.optimal
+        if plan.gain <= 0 or not rounds_left:
+            break
+        log.info("rewriting the graph")
+        log.debug("%d nodes change their layout, which saves a cost of %d", len(plan.changes), plan.gain)
+        rewritten = rewrite(plan)
+        if needed := _forbidden_but_added(graph, rewritten, options.target):
+            notes.append(f"more Transposes could go, but that takes {', '.join(needed)}, which the target forbids")
+            break
+        graph = rewritten
+        infer(graph)
+    return plan, optimal and plan.gain <= 0
+
+
+def _forbidden_but_added(old: Graph, new: Graph, target: Target) -> list[str]:
+    if not target.forbidden:
+        return []
+    before, after = (Counter(node.op_type for node in graph.main.all_nodes()) for graph in (old, new))
+    return sorted(target.forbidden.intersection(after - before))
+
+
+def _finish(graph: Graph, target: Target) -> tuple[Graph, dict[str, Node]]:
+    """Also returns the Transposes around inlined channels-last operators, by their result's name."""
+    if not target.inline:
+        channels_last.define(graph)
+        return graph, {}
+    wrappers = channels_last.unwrap(graph)
+    make_names_unique(graph)
+    graph = inline(graph, _is_ours)
+    graph.opsets = {domain: version for domain, version in graph.opsets.items() if domain != CHANNELS_LAST}
+    infer(graph)
+    return graph, {transpose.result.name: operator for transpose, operator in wrappers.items()}
+
+
+def _is_ours(function: onnx.FunctionProto) -> bool:
+    return function.domain in (ops.DOMAIN, CHANNELS_LAST)

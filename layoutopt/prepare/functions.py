@@ -1,0 +1,45 @@
+"""Expands calls of local functions."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import onnx
+from onnx import inliner
+
+from layoutopt.errors import ModelError
+from layoutopt.files.protos import nested_nodes
+from layoutopt.graph.model import Graph
+from layoutopt.graph.reading import read
+from layoutopt.graph.tidying import make_names_unique
+from layoutopt.graph.writing import write
+
+
+def inline(graph: Graph, selects: Callable[[onnx.FunctionProto], bool]) -> Graph:
+    """A graph without the selected functions. Its shapes are still to be inferred."""
+    chosen = [function for function in graph.functions if selects(function)]
+    if not chosen:
+        return graph
+    make_names_unique(graph)
+    imported = {entry.domain: entry.version for function in chosen for entry in function.opset_import}
+    draft = write(replace(graph, opsets=graph.opsets | {d: v for d, v in imported.items() if d not in graph.opsets}))
+    try:
+        model = inliner.inline_selected_functions(draft.proto, [(f.domain, f.name) for f in chosen])
+    except Exception as error:  # its C++ raises several unrelated types
+        reason = str(error).splitlines()[0]
+        raise ModelError(f"cannot inline the model's functions ({reason}); leave out --inline") from None
+    if left := [function.name for function in model.functions if selects(function) and _is_called(function, model)]:
+        raise ModelError(f"cannot inline `{left[0]}`, whose opset differs from the model's; leave out --inline")
+    result = read(replace(graph.source, proto=model), {tensor.name: weight for tensor, weight in draft.pending})
+    result.samples = graph.samples
+    result.functions = [function for function in result.functions if not selects(function)]
+    used = {node.domain for node in result.main.all_nodes()} | {function.domain for function in result.functions}
+    for domain in {function.domain for function in chosen} - used - {""}:
+        result.opsets.pop(domain, None)
+    make_names_unique(result)
+    return result
+
+
+def _is_called(function: onnx.FunctionProto, model: onnx.ModelProto) -> bool:
+    return any(
+        (node.domain, node.op_type) == (function.domain, function.name) for node in nested_nodes(model.graph.node)
+    )

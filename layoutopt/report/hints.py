@@ -1,0 +1,92 @@
+"""What would leave fewer Transposes. Each figure comes from solving again."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from layoutopt import pipeline
+from layoutopt.algebra import orders
+from layoutopt.algebra.orders import PermuteVector
+from layoutopt.errors import LayoutoptError
+from layoutopt.files import Source
+from layoutopt.pipeline import Options, Outcome
+from layoutopt.report.figures import Figures
+from layoutopt.report.reasons import Suspect
+from layoutopt.rules.registry import supposing_pointwise
+from layoutopt.rules.signature import letters
+from layoutopt.targets.target import Target
+
+MAX_SUSPECTS = 6
+
+
+@dataclass(frozen=True)
+class Hint:
+    """With `change`, this many Transposes and bytes would remain. Wrappers that a runtime cancels are left out."""
+
+    change: str
+    condition: str
+    transposes: int
+    bytes: int
+
+
+class _Idea(NamedTuple):
+    change: str
+    condition: str
+    options: Options
+    supposed: str = ""
+
+
+def find_hints(source: Source, options: Options, outcome: Outcome, attempts: int | None = None) -> list[Hint]:
+    """The best first. `attempts` bounds how often the model is solved again; the most promising ideas go first."""
+    hints, (_, now) = [], _left(outcome.after)
+    for idea in list(_ideas(options, outcome))[:attempts] if now else ():
+        with suppress(LayoutoptError), supposing_pointwise(idea.supposed):
+            hints.append(Hint(idea.change, idea.condition, *_left(pipeline.run(source, idea.options).after)))
+    return sorted((hint for hint in hints if hint.bytes < now), key=lambda hint: hint.bytes)
+
+
+def _left(figures: Figures) -> tuple[int, int]:
+    return figures.transposes - figures.wrapper_transposes, figures.bytes - figures.wrapper_bytes
+
+
+def _ideas(options: Options, outcome: Outcome) -> Iterator[_Idea]:
+    blame: Counter[Suspect] = Counter()
+    for suspect in outcome.suspects:
+        blame[suspect._replace(bytes=0)] += suspect.bytes
+    changes = [idea for suspect, _ in blame.most_common(MAX_SUSPECTS) if (idea := _remove(suspect, options, outcome))]
+    others = [Target.load(name) for name in ("nchw", "nhwc", "onnx") if name != options.target.name]
+    targets = [_Idea(f"--target {t.name}", f"for {t.runtime}", replace(options, target=t)) for t in others]
+    if outcome.graph.functions and not options.target.channels_last:
+        inlining = replace(options, target=replace(options.target, inline=True))
+        changes.append(_Idea("--inline", "if the model may lose its functions", inlining))
+    explains_most = 2 * blame.total() >= _left(outcome.after)[1]
+    yield from changes + targets if explains_most else targets + changes
+
+
+def _remove(suspect: Suspect, options: Options, outcome: Outcome) -> _Idea | None:
+    kind, name, vector, _ = suspect
+    if vector is None:
+        return _Idea(f"a rule for {name}", "if it is pointwise; see layoutopt.register_rule", options, name)
+    both = {value.name for value, _ in outcome.graph.main.inputs} & {
+        value.name for value, _ in outcome.graph.main.outputs
+    }
+    if name in both:
+        return None
+    vectors = getattr(options.boundary, f"{kind}s")
+    total = orders.compose(vectors.get(name, orders.identity(len(vector))), vector)
+    boundary = replace(options.boundary, **{f"{kind}s": vectors | {name: total}})
+    condition = "if you can feed it so" if kind == "input" else "if you can read it so"
+    return _Idea(
+        f"--{kind}-layout {shlex.quote(f'{name}:{_spell(total)}')}", condition, replace(options, boundary=boundary)
+    )
+
+
+def _spell(vector: PermuteVector) -> str:
+    old = letters(len(vector))
+    if space := {4: "hw", 5: "dhw"}.get(len(vector)):
+        to_last = orders.channels_last(len(vector))
+        old = {to_last: f"nc{space}", orders.invert(to_last): f"n{space}c"}.get(vector, old)
+    return f"{old}:{''.join(old[axis] for axis in vector)}"

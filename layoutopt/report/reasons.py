@@ -1,0 +1,169 @@
+"""Why each Transpose stays: what insists on the layout before it, and what on the layout after it."""
+
+from collections import deque
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from layoutopt.algebra import orders
+from layoutopt.algebra.orders import LOGICAL, Order, PermuteVector
+from layoutopt.algebra.sizes import Shape
+from layoutopt.choice.network import Network, Site
+from layoutopt.choice.plan import Plan
+from layoutopt.choice.prices import bytes_moved
+from layoutopt.graph.model import Node, Scope, Value
+from layoutopt.rules.registry import RULES, full_name
+from layoutopt.targets.channels_last import DOMAIN as CHANNELS_LAST
+from layoutopt.targets.channels_last import SPATIAL_OPERATORS
+
+_MAX_VISITS = 256
+_SPACE = {3: "W", 4: "HW", 5: "DHW"}
+
+
+@dataclass(frozen=True)
+class Remaining:
+    """A Transpose in the result: `tensor.transpose(perm)`."""
+
+    tensor: str
+    perm: PermuteVector
+    bytes: int
+    reason: str
+
+
+class Suspect(NamedTuple):
+    """Something that the user could change. An input or output has the permute vector that would suit its neighbour."""
+
+    kind: Literal["input", "output", "operator"]
+    name: str
+    vector: PermuteVector | None
+    bytes: int
+
+
+class _Obstacle(NamedTuple):
+    title: str
+    node: Node | None = None
+    suspect: Suspect | None = None
+    remark: str = ""
+
+
+def entry_for(transpose: Node, size: int, reason: str) -> Remaining:
+    reverse = list(reversed(range(len(transpose.operand().shape or ()))))
+    return Remaining(transpose.operand().name, tuple(transpose.attributes.get("perm", reverse)), size, reason)
+
+
+def account_for(plan: Plan) -> tuple[list[Remaining], list[Suspect]]:
+    network, entries, suspects = plan.network, [], []
+    for node, size in bytes_moved(network.graph).items():
+        if node.result not in network.views.by_value:
+            entries.append(
+                entry_for(node, size, "its operand is empty, or has a rank or type that layouts cannot follow")
+            )
+            continue
+        view = network.views[node.result]
+        before = _Search(network).upstream(view.root, view.own_form)
+        after = _Search(network).downstream(view.root, view.own_form)
+        entries.append(entry_for(node, size, _sentence(before, after, view.root.shape or (), view.perm)))
+        suspects += [side.suspect._replace(bytes=size) for side in (before, after) if side.suspect]
+    return entries, suspects
+
+
+class _Search:
+    """Pushes the other side's layout through the rules, breadth first, up to the first thing that cannot take it."""
+
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self._queue: deque[tuple[Site, int, Order]] = deque()
+        self._seen: set[Value | Site] = set()
+
+    def upstream(self, root: Value, wanted: Order) -> _Obstacle:
+        self._seen.add(root)
+        maker = self._network.maker(root)
+        if maker is None:
+            return _at_the_boundary("input", root, root.scope, wanted)
+        self._queue.append((*maker, wanted))
+        return self._run() or _Obstacle(maker[0].node.title, maker[0].node, remark="where another layout costs more")
+
+    def downstream(self, root: Value, form: Order) -> _Obstacle:
+        self._seen.add(root)
+        for export in self._network.exports.get(root, ()):
+            if export.form == form:
+                return self._at_an_output(export.value, export.scope, LOGICAL)
+        users = [(site, slot) for site, slot in self._network.users(root) if site.space.original.forms[slot] == form]
+        self._queue += [(site, slot, LOGICAL) for site, slot in users]
+        nearest = users[0][0].node if users else None
+        return self._run() or _Obstacle(
+            nearest.title if nearest else "nothing", nearest, remark="where another layout costs more"
+        )
+
+    def _run(self) -> _Obstacle | None:
+        while self._queue and len(self._seen) < _MAX_VISITS:
+            site, slot, form = self._queue.popleft()
+            if site in self._seen or site.space.original.forms[slot] == form:
+                continue
+            self._seen.add(site)
+            best = next(iter(site.space.matching(slot, form)), None)
+            if best is None or best.slowdown:
+                return _at_a_node(site.node, is_only_slower=best is not None)
+            for other in site.space.slots:
+                root, new = site.roots[other], best.forms[other] or LOGICAL
+                if root and root not in self._seen and new != site.space.original.forms[other]:
+                    self._seen.add(root)
+                    if obstacle := self._cross(root, new):
+                        return obstacle
+        return None
+
+    def _cross(self, root: Value, form: Order) -> _Obstacle | None:
+        maker = self._network.maker(root)
+        if maker is None and form != LOGICAL:
+            return _at_the_boundary("input", root, root.scope, form)
+        self._queue += [(*end, form) for end in [maker, *self._network.users(root)] if end]
+        export = next((export for export in self._network.exports.get(root, ()) if export.form != form), None)
+        return export and self._at_an_output(export.value, export.scope, form)
+
+    def _at_an_output(self, value: Value, scope: Scope, root_form: Order) -> _Obstacle:
+        root, perm, _ = self._network.views[value]
+        order = orders.through(root_form, root.shape or (), orders.invert(perm)) if perm else root_form
+        return _at_the_boundary("output", value, scope, order)
+
+
+def _at_the_boundary(kind: Literal["input", "output"], value: Value, scope: Scope, order: Order | None) -> _Obstacle:
+    if scope.parent:
+        return _Obstacle(f"subgraph {kind} `{value.name}`")
+    vector = orders.to_vector(order, value.shape or ()) if order else None
+    return _Obstacle(f"{kind} `{value.name}`", suspect=Suspect(kind, value.name, vector, 0) if vector else None)
+
+
+def _at_a_node(node: Node, *, is_only_slower: bool) -> _Obstacle:
+    if is_only_slower:
+        return _Obstacle(node.title, node, remark="which is slower in onnxruntime otherwise")
+    if node.domain not in ("", CHANNELS_LAST) and full_name(node) not in RULES:
+        return _Obstacle(node.title, node, Suspect("operator", full_name(node), None, 0), "which has no rule")
+    return _Obstacle(node.title, node)
+
+
+def _sentence(before: _Obstacle, after: _Obstacle, shape: Shape, perm: PermuteVector | None) -> str:
+    old, new = _layout_names(before.node, after.node, shape, perm or orders.identity(len(shape)))
+    first, second = (f"{side.title}{f' ({side.remark})' if side.remark else ''}" for side in (before, after))
+    return (
+        f"{first} {'makes' if before.node else 'is'} {old}, and {second} {'needs' if after.node else 'must be'} {new}"
+    )
+
+
+def _layout_names(maker: Node | None, reader: Node | None, shape: Shape, perm: PermuteVector) -> tuple[str, str]:
+    """NCHW and the like where an operator gives the axes that meaning, and else the sizes."""
+    if space := _SPACE.get(len(shape)):
+        first, last, to_last = f"NC{space}", f"N{space}C", orders.channels_last(len(shape))
+        if perm == to_last and (_is_channels_last(maker) is False or _is_channels_last(reader)):
+            return first, last
+        if perm == orders.invert(to_last) and (_is_channels_last(maker) or _is_channels_last(reader) is False):
+            return last, first
+    sizes = [str(size) if isinstance(size, int) else "?" for size in shape]
+    if len(set(sizes)) < len(sizes):  # the sizes alone would not show which axis goes where
+        sizes = [f"{chr(ord('a') + axis)}={size}" for axis, size in enumerate(sizes)]
+    return f"[{', '.join(sizes)}]", f"[{', '.join(sizes[axis] for axis in perm)}]"
+
+
+def _is_channels_last(node: Node | None) -> bool | None:
+    """None if the node knows nothing of channels."""
+    if node and node.domain == CHANNELS_LAST:
+        return True
+    return False if node and node.is_a(*SPATIAL_OPERATORS) else None

@@ -1,0 +1,87 @@
+"""Takes a tensor from the form in which it was made to another: the only place where data is moved."""
+
+from collections.abc import Callable
+from functools import partial
+
+from layoutopt.algebra import orders
+from layoutopt.algebra.orders import Order, PermuteVector
+from layoutopt.algebra.sizes import Shape
+from layoutopt.choice.network import Network
+from layoutopt.choice.shuffles import Shuffle
+from layoutopt.choice.views import View, round_trip_parameters
+from layoutopt.graph.model import Node, Value
+from layoutopt.rewrite.builder import Builder
+from layoutopt.rewrite.naming import Names
+from layoutopt.rewrite.runtime_sizes import RuntimeSizes
+from layoutopt.targets import channels_last
+
+
+class Conversions:
+    def __init__(self, network: Network, builder: Builder, sizes: RuntimeSizes, names: Names) -> None:
+        self._network, self._builder, self._sizes, self._names = network, builder, sizes, names
+        self._reshaped: dict[tuple[Value, Shape], Value] = {}
+        self._dequantisers: dict[Value, Node] = {}
+        for view in network.views.by_value.values():
+            if view.dequantiser:
+                self._dequantisers.setdefault(view.root, view.dequantiser)
+
+    def reshape(self, root: Value, form: Order, value: Value, shape: Shape) -> Value:
+        if value.shape != shape and (value, shape) not in self._reshaped:
+            name = self._names.tensor(View(root), form, shape)
+            with self._builder.within(value.scope):
+                step = partial(self._sizes.reshape, shape=shape)
+                self._reshaped[value, shape] = self._step(root, value, step, name)
+        return self._reshaped.get((value, shape), value)
+
+    def convert(self, root: Value, value: Value, source: Order, goal: Order, shape: Shape | None) -> Value:
+        """The result has the wished-for shape if that takes no Reshape after the Transpose."""
+        for shuffle in self._network.shuffles.get(root, ()):
+            if (shuffle.source, shuffle.goal) == (source, goal):
+                return self._shuffle(root, value, shuffle)
+        start, perm = self._route(value.shape or (), source, goal, shape)
+        result_shape = orders.permute(start, perm)
+
+        def transpose(operand: Value, name: str) -> Value:
+            result = self._builder.add("Transpose", [operand], name, result_shape, perm=list(perm))
+            assert result.producer
+            result.producer.name = self._names.transpose_node(root, goal, result_shape)
+            return result
+
+        name = self._names.tensor(View(root), goal, result_shape)
+        return self._step(root, self.reshape(root, source, value, start), transpose, name)
+
+    def _route(self, start: Shape, source: Order, goal: Order, end: Shape | None) -> tuple[Shape, PermuteVector]:
+        """The shape to transpose and the perm, chosen for the fewest Reshapes around them."""
+        max_rank = self._network.limits.max_rank
+        perm = orders.perm_between(source, start, goal)
+        direct = None if perm is None else (start, (end and orders.place_units(perm, start, end)) or perm)
+        if direct and (len(start) <= max_rank or orders.permute(*direct) == end):
+            return direct
+        if end and len(end) <= max_rank and (back := orders.perm_between(goal, end, source)):
+            return orders.permute(end, back), orders.invert(back)
+        move = orders.move(source, goal)
+        assert move
+        if start[:1] == (1,) and len(move.shape) < max_rank:
+            return (1, *move.shape), (0, *(axis + 1 for axis in move.perm))
+        return move
+
+    def _shuffle(self, root: Value, value: Value, shuffle: Shuffle) -> Value:
+        image = self.reshape(root, shuffle.source, value, shuffle.source_shape)
+        name = self._names.tensor(View(root), shuffle.goal, shuffle.goal_shape)
+        mode = {"mode": shuffle.mode} if shuffle.mode != "DCR" else {}
+        result = self._builder.add(shuffle.op_type, [image], name, shuffle.goal_shape, blocksize=shuffle.block, **mode)
+        if shuffle.is_channels_last and (node := result.producer):
+            node.domain, node.op_type = channels_last.DOMAIN, channels_last.function_name(shuffle.op_type, 4, [0], 1)
+        return result
+
+    def _step(self, root: Value, value: Value, step: Callable[..., Value], name: str) -> Value:
+        """In a quantised region, each operator stands between a DequantizeLinear and a QuantizeLinear of its own."""
+        dequantiser = self._dequantisers.get(root)
+        if dequantiser is None or not round_trip_parameters(dequantiser):
+            return step(value, name=name)
+        builder = self._builder
+        parameters = [
+            builder.constant(v.weight.array(), "quantisation") for v in dequantiser.inputs[1:] if v and v.weight
+        ]
+        real = step(builder.add("DequantizeLinear", [value, *parameters]), name="")
+        return builder.add("QuantizeLinear", [real, *parameters], name)

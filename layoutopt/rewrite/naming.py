@@ -1,0 +1,40 @@
+"""Names for the tensors of the new graph."""
+
+from layoutopt.algebra import orders
+from layoutopt.algebra.marks import marked
+from layoutopt.algebra.orders import LOGICAL, Order
+from layoutopt.algebra.sizes import Shape, fixed
+from layoutopt.choice.views import View, Views
+from layoutopt.graph.model import Node, Value
+
+
+class Names:
+    """A tensor that the original has too, in the same layout, gets the original's name. Any other gets a mark."""
+
+    def __init__(self, views: Views) -> None:
+        self._twins: dict[tuple[Value, Node | None, Order, Shape | None], Value] = {}
+        for value, view in views.by_value.items():
+            self._twins.setdefault((view.root, view.dequantiser, view.own_form, value.shape), value)
+
+    def tensor(self, view: View, form: Order, shape: Shape | None) -> str:
+        root = view.root
+        if view.dequantiser is None and form == LOGICAL and shape == root.shape:
+            return root.name
+        if twin := self._twins.get((root, view.dequantiser, form, shape)):
+            return twin.name
+        if view.dequantiser is None:
+            return _marked(root.name, form, root)
+        name = view.dequantiser.result.name
+        return _marked(name, form, root) if view.dequantiser.operand() is root else marked(name)
+
+    def transpose_node(self, root: Value, form: Order, shape: Shape) -> str:
+        twin = self._twins.get((root, None, form, shape))
+        return twin.producer.name if twin and twin.producer and twin.producer.is_a("Transpose") else ""
+
+
+def _marked(name: str, form: Order, root: Value) -> str:
+    if (vector := orders.to_vector(form, root.shape or ())) is not None:
+        return marked(name, vector)
+    move = orders.move(LOGICAL, form)
+    factors = move and fixed(move.shape)
+    return marked(name, move.perm, factors) if move and factors else marked(name)

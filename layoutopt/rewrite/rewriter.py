@@ -1,0 +1,162 @@
+"""Walks the old graph and writes each node in the layout chosen for it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from layoutopt.algebra.orders import LOGICAL
+from layoutopt.algebra.sizes import Shape
+from layoutopt.choice.candidates import Candidate, Space
+from layoutopt.choice.plan import Plan
+from layoutopt.choice.views import View
+from layoutopt.graph.attributes import Attributes
+from layoutopt.graph.model import Graph, Node, Scope, Value
+from layoutopt.graph.tidying import drop_unread, make_names_unique
+from layoutopt.rewrite.builder import Builder
+from layoutopt.rewrite.parameters import ParameterEditor
+from layoutopt.rewrite.recipes import RECIPES, Job
+from layoutopt.rewrite.store import Store
+from layoutopt.rules.frames import Frame, Layout
+from layoutopt.rules.signature import Recipe
+
+_RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+
+
+def rewrite(plan: Plan) -> Graph:
+    """A new graph, whose shapes are still to be inferred. The plan's graph is left as it is."""
+    old = plan.network.graph
+    new = replace(old, main=_Rewriter(plan).scope(old.main, None))
+    drop_unread(new)
+    make_names_unique(new)
+    return new
+
+
+class _Rewriter:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.builder = Builder(plan.network.graph.main, plan.network.graph.opset)
+        self.store = Store(plan, self.builder)
+
+    def scope(self, old: Scope, parent: Scope | None) -> Scope:
+        new = self.store.scopes[old] = Scope(old.proto, parent)
+        sources = {
+            value: replace(value, scope=new) for value in [*(value for value, _ in old.inputs), *old.initializers]
+        }
+        for value, copy in sources.items():
+            self.store.put(value, LOGICAL, copy)
+        new.inputs = [(sources[value], info) for value, info in old.inputs]
+        new.initializers = {sources[value]: data for value, data in old.initializers.items()}
+        views = self.store.views.by_value
+        with self.builder.within(new):
+            for node in old.nodes:
+                if not node.outputs or node.outputs[0] not in views:
+                    self._node(node)
+            self._outputs(old, new)
+        return new
+
+    def _outputs(self, old: Scope, new: Scope) -> None:
+        """An output keeps its name. A tensor that cannot take that name is copied."""
+        found = {value: self.store.original(value) for value, _ in old.outputs}
+        named = {result for value, result in found.items() if result.name == value.name}
+        for value, result in found.items():
+            is_as_it_was = value.scope is not old and result.name == value.name
+            if result.scope is new and result.producer and result not in named:
+                result.name = value.name
+                named.add(result)
+            elif not is_as_it_was and (result.name != value.name or result.scope is not new):
+                found[value] = self.builder.add("Identity", [result], value.name)
+        new.outputs = [(found[value], info) for value, info in old.outputs]
+
+    def _node(self, node: Node) -> None:
+        candidate = self.plan.changes.get(node)
+        if candidate is None:
+            inputs = [value and self.store.untouched(value) for value in node.inputs]
+            if inputs.count(None) == node.inputs.count(None):
+                self._copy(node, inputs)
+                return
+        space = self.plan.network.site(node).space
+        candidate = candidate or space.original
+        frame = candidate.frame
+        if frame is None or (candidate is space.original and self._can_stay(node, candidate, frame)):
+            self._copy(node, self._operands(node, candidate, {}))
+        elif recipe := frame.signature.recipe:
+            job = Job(
+                node, candidate, frame, candidate.layout, self.builder, self.store, self.plan.network.limits.max_rank
+            )
+            self.store.put(node.result, job.form(frame.first_output), RECIPES[recipe](job))
+        else:
+            self._relay(node, candidate, frame, space)
+
+    def _can_stay(self, node: Node, original: Candidate, frame: Frame) -> bool:
+        """Whether a node that keeps its layout is also best written as it was, or should follow a size-1 axis."""
+        if any(frame.order(slot, original.layout) != LOGICAL for slot in frame.operands):
+            return True
+        first = node.input(0)
+        if first is None or not frame.signature.recipe:
+            return first is None or frame.signature.pattern.startswith("[")
+        at_hand = self.store.at_hand(first, self.store.views[first].own_form)
+        return at_hand == first.shape or (at_hand is None and frame.signature.recipe is Recipe.RESHAPE)
+
+    def _relay(self, node: Node, candidate: Candidate, frame: Frame, space: Space) -> None:
+        """Writes the same operator on operands in another layout."""
+        layout, shapes = self._fitted(node, candidate, frame, space)
+        old_shapes = [value and value.shape for value in node.inputs + node.outputs]
+        is_reshaped = any(shape != old_shapes[slot] for slot, shape in shapes.items())
+        if candidate is space.original and layout == frame.own_layout and not is_reshaped:
+            self._copy(node, self._operands(node, candidate, {}))
+            return
+        editor = ParameterEditor(node, self._operands(node, candidate, shapes), frame, layout, self.builder)
+        self._copy(node, editor.inputs, editor.attributes, candidate, shapes)
+
+    def _fitted(self, node: Node, candidate: Candidate, frame: Frame, space: Space) -> tuple[Layout, dict[int, Shape]]:
+        """The layout and each operand's shape, adapted to how the data is at hand so that no Reshape is needed."""
+        layout = candidate.layout
+        arrays = [slot for slot, operand in frame.operands.items() if operand.rank and slot < frame.first_output]
+        for slot in (slot for slot in arrays if slot in space.slots):
+            if at_hand := self.store.at_hand(node.operand(slot), candidate.forms[slot] or LOGICAL):
+                if arrays == [slot] and frame.ignores_shape and not node.domain:
+                    return layout, {s: at_hand for s in frame.operands if s == slot or s >= frame.first_output}
+                fitted = frame.fit(slot, layout, at_hand)
+                if frame.shape(slot, fitted) == at_hand and space.allows(frame, fitted):
+                    layout = fitted
+                    break
+        return layout, {slot: frame.shape(slot, layout) for slot in frame.operands}
+
+    def _operands(self, node: Node, candidate: Candidate, shapes: dict[int, Shape]) -> list[Value | None]:
+        def fetch(slot: int, value: Value) -> Value:
+            form = candidate.forms[slot]
+            if form is None:
+                return self.store.in_any_layout(value)
+            return self.store.get(value, form, shapes[slot]) if slot in shapes else self.store.original(value)
+
+        return [value and fetch(slot, value) for slot, value in enumerate(node.inputs)]
+
+    def _copy(
+        self,
+        node: Node,
+        inputs: Sequence[Value | None],
+        attributes: Attributes | None = None,
+        candidate: Candidate | None = None,
+        shapes: dict[int, Shape] | None = None,
+    ) -> None:
+        scope, store = self.builder.scope, self.store
+        copy = Node(
+            node.op_type, list(inputs), scope, attributes or node.attributes, node.domain, node.name, proto=node.proto
+        )
+        if node.bodies:
+            copy.bodies = tuple((name, self.scope(body, scope)) for name, body in node.bodies)
+        scope.nodes.append(copy)
+        for slot, value in enumerate(node.outputs, len(node.inputs)):
+            if value is None:
+                copy.outputs.append(None)
+            elif candidate and shapes and slot in shapes:
+                form = candidate.forms[slot] or LOGICAL
+                name = store.names.tensor(View(value), form, shapes[slot])
+                store.put(value, form, copy.add_output(name, value.dtype, shapes[slot]))
+            else:
+                result = copy.add_output(value.name, value.dtype, value.shape)
+                result.weight = value.weight
+                store.put(value, LOGICAL, result)
+        if node.is_a(*_RESHAPES) and all(copy.inputs[:1] + copy.outputs):
+            store.sizes.note_reshape(copy.result, copy.operand())
+        elif node.is_a("QuantizeLinear") and all(copy.inputs[:1] + copy.outputs):
+            store.sizes.prefer(copy.result, copy.operand())
