@@ -1,0 +1,39 @@
+"""The HTML report: one page, with no script and nothing to fetch."""
+
+from importlib import resources
+
+from layoutopt.graph.model import Graph
+from layoutopt.report.page import sections
+from layoutopt.report.page.drawing import draw
+from layoutopt.report.page.markup import Markup, lines, tag
+from layoutopt.report.page.steps import steps_after, steps_before
+from layoutopt.report.report import Report
+
+_PROLOGUE = Markup(
+    '<meta charset="utf-8">\n'
+    '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
+    """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
+)
+_READING_AID = (
+    "Data flows downwards; constants and shape arithmetic are left out. A stack of boxes is a stretch of nodes in one "
+    "layout, or repeated layers. Rest the pointer on a box for more."
+)
+
+
+def render_page(title: str, original: Graph, optimised: Graph, report: Report) -> str:
+    """Both graphs must have their shapes inferred."""
+    style = Markup(resources.files(__name__).joinpath("style.css").read_text(encoding="utf-8"))
+    head = lines(_PROLOGUE, tag("title", f"{title} · layoutopt"), tag("style", style))
+    body = lines(
+        sections.header(title, report),
+        sections.figures(report),
+        sections.verdict(report),
+        sections.notes(report),
+        tag("h2", "The graph"),
+        draw(steps_before(original, optimised), steps_after(original, optimised, report), report),
+        tag("p", _READING_AID, class_="small"),
+        sections.reasons(report),
+        sections.hints(report),
+        tag("footer", f"Made by layoutopt in {report.seconds:.1f} s.", class_="small"),
+    )
+    return f"<!DOCTYPE html>\n{tag('html', tag('head', head), tag('body', body), lang='en')}\n"
