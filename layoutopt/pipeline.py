@@ -15,6 +15,7 @@ from layoutopt.graph.reading import read
 from layoutopt.graph.tidying import drop_unread, make_names_unique
 from layoutopt.prepare import channels_last
 from layoutopt.prepare.boundary import Boundary, change_layouts, restore_names
+from layoutopt.prepare.folding import fold_transposed_constants
 from layoutopt.prepare.functions import inline
 from layoutopt.report.figures import Figures, measure
 from layoutopt.report.limits import broken_limits
@@ -99,6 +100,8 @@ def _improve(graph: Graph, options: Options, notes: list[str]) -> tuple[Plan, bo
     """
     optimal = True
     for rounds_left in reversed(range(MAX_ROUNDS)):
+        if fold_transposed_constants(graph):
+            infer(graph)
         log.info("choosing layouts")
         plan = choose(graph, options.target, options.strategy)
         optimal &= plan.optimal

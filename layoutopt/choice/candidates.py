@@ -9,7 +9,7 @@ from typing import NamedTuple
 from layoutopt.algebra import orders
 from layoutopt.algebra.orders import LOGICAL, Order, PermuteVector
 from layoutopt.algebra.sizes import Shape, Size, product
-from layoutopt.choice.kernel_costs import slowdown
+from layoutopt.choice.kernel_costs import NEGLIGIBLE_BYTES, kernel_time
 from layoutopt.rules.contractions import around_the_sum
 from layoutopt.rules.frames import Frame, Layout
 from layoutopt.rules.signature import ANY_LAYOUT, NotProvenError, Recipe, Signature
@@ -136,8 +136,10 @@ class Space:
 
     def _slowdown(self, frame: Frame, layout: Layout) -> int:
         own = self._frames[0]
-        width = max(port.element_bytes for slot in frame.operands if (port := self._ports[slot]))
-        return max(0, round(width * (slowdown(frame, layout) - slowdown(own, own.own_layout))))
+        # Among quantised operators onnxruntime picks layouts itself, so ours count only at the integers' size.
+        data = [port for slot in frame.operands if slot < frame.first_output and (port := self._ports[slot])]
+        width = max((port.element_bytes for port in data), default=0)
+        return max(0, round(width * (kernel_time(frame, layout) - kernel_time(own, own.own_layout))) - NEGLIGIBLE_BYTES)
 
     def _disruption(self, frame: Frame, layout: Layout) -> int:
         recipe = frame.signature.recipe

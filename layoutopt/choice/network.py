@@ -75,7 +75,7 @@ class Network:
             ways = ()
         ports = tuple(
             [
-                Port(value.shape, view.perm, view.root.is_constant, view.quantised_axis, element_bytes(value.dtype))
+                Port(value.shape, view.perm, view.root.is_constant, view.quantised_axis, element_bytes(view.root.dtype))
                 if value and view
                 else None
                 for value, view in zip(operands, views, strict=True)

@@ -5,21 +5,22 @@ from typing import Literal, TypeAlias
 
 from layoutopt.algebra.orders import LOGICAL, Order
 from layoutopt.choice.candidates import Candidate
+from layoutopt.choice.kernel_costs import negligible_loss
 from layoutopt.choice.network import Network, Site
 from layoutopt.choice.prices import bytes_moved, prices
 from layoutopt.choice.propagation import Tensor, propagate
 from layoutopt.graph.model import Graph, Node, Value
 from layoutopt.rules.signature import Recipe
-from layoutopt.solver import Problem, Shared, Use, solve
+from layoutopt.solver import Problem, Shared, Solution, Use, solve
 from layoutopt.targets.target import Target
 
 Strategy: TypeAlias = Literal["optimal", "forward"]
+SLOWDOWN_SHARES = (0.4, 0.1)
 
 
 @dataclass
 class Plan:
     network: Network
-    tensors: dict[Value, Tensor]
     changes: dict[Node, Candidate]
     """The nodes that do not keep their layout."""
     gain: float
@@ -32,13 +33,35 @@ def choose(graph: Graph, target: Target, strategy: Strategy) -> Plan:
     tensors = propagate(network)
     sites = [site for site in network.sites.values() if len(site.candidates) > 1]
     problem = state_problem(network, tensors, sites)
-    choice, optimal = solve(problem) if strategy == "optimal" else (_forward(network, sites), False)
-    changes = {site.node: site.candidates[pick] for site, pick in zip(sites, choice, strict=False) if pick}
-
     transposes = bytes_moved(graph, [node for node in network.views.dissolved if node.op_type == "Transpose"])
     # With no charge and no bytes, a Transpose is still better gone.
     today = sum(max(1, size + target.transpose_charge) for size in transposes.values())
-    return Plan(network, tensors, changes, today - problem.cost(choice), optimal)
+    if strategy == "forward":
+        choice, optimal = _forward(network, sites), False
+    else:
+        choice, optimal = _fewest_bytes_in_time(problem, today, graph)
+    changes = {site.node: site.candidates[pick] for site, pick in zip(sites, choice, strict=False) if pick}
+    return Plan(network, changes, today - _discounted(problem, 0).cost(choice), optimal)
+
+
+def _fewest_bytes_in_time(problem: Problem, today: int, graph: Graph) -> Solution:
+    """The time that some Transposes free may be spent on removing others, as long as the model is no slower in all.
+
+    This is a Lagrangian relaxation: slower kernels count in full at first, and then for less and less.
+    """
+    best = solve(problem)
+    if any(map(any, problem.costs)):
+        deadline = today + negligible_loss(graph.main.all_nodes())
+        for share in SLOWDOWN_SHARES:
+            bolder = solve(_discounted(problem, share))
+            if problem.cost(bolder.choice) > deadline:
+                break
+            best = bolder
+    return best
+
+
+def _discounted(problem: Problem, share: float) -> Problem:
+    return problem._replace(costs=[tuple([int(cost * share) for cost in costs]) for costs in problem.costs])
 
 
 def state_problem(network: Network, tensors: dict[Value, Tensor], sites: list[Site]) -> Problem:
@@ -80,5 +103,4 @@ def _forward(network: Network, sites: list[Site]) -> list[int]:
 
 
 def _only_rewrites_axes(candidate: Candidate) -> bool:
-    is_plain = candidate.frame is None or candidate.frame.signature.recipe in (None, Recipe.RESHAPE)
-    return is_plain and not candidate.slowdown
+    return candidate.frame is None or candidate.frame.signature.recipe in (None, Recipe.RESHAPE)

@@ -6,7 +6,7 @@ from functools import lru_cache
 from layoutopt.algebra import orders
 from layoutopt.algebra.orders import LOGICAL, Order
 from layoutopt.choice.candidates import Limits
-from layoutopt.choice.kernel_costs import SHUFFLE_TIME, transpose_time
+from layoutopt.choice.kernel_costs import SHUFFLE_TIME, transpose_bytes
 from layoutopt.choice.shuffles import Shuffle
 from layoutopt.graph.dtypes import sample_bytes
 from layoutopt.graph.model import Graph, Node, Value
@@ -57,6 +57,6 @@ def _prices(
         move = orders.move(source, goal)
         if move is None or len(move.shape) > limits.max_rank or "Transpose" in target.forbidden:
             return FORBIDDEN
-        return max(1, int(size * (transpose_time(move) if target.kernel_costs else 1)) + target.transpose_charge)
+        return max(1, (transpose_bytes(move, size) if target.kernel_costs else size) + target.transpose_charge)
 
     return tuple(tuple(price(source, goal) for goal in forms) for source in forms)

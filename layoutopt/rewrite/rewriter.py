@@ -88,13 +88,15 @@ class _Rewriter:
 
     def _can_stay(self, node: Node, original: Candidate, frame: Frame) -> bool:
         """Whether a node that keeps its layout is also best written as it was, or should follow a size-1 axis."""
+        if frame.signature.recipe is Recipe.SIZES:
+            return False
         if any(frame.order(slot, original.layout) != LOGICAL for slot in frame.operands):
             return True
         first = node.input(0)
         if first is None or not frame.signature.recipe:
             return first is None or frame.signature.pattern.startswith("[")
         at_hand = self.store.at_hand(first, self.store.views[first].own_form)
-        return at_hand == first.shape or (at_hand is None and frame.signature.recipe is Recipe.RESHAPE)
+        return at_hand in (first.shape, None)
 
     def _relay(self, node: Node, candidate: Candidate, frame: Frame, space: Space) -> None:
         """Writes the same operator on operands in another layout."""

@@ -47,6 +47,7 @@ def _matmul(node: Node, opset: int) -> list[Signature]:
     else:
         batch, last = rest[:-1], rest[-1]
         own = Signature((n + K, batch + K + last), (batch + n + last,), pattern=f"[({batch})({n})(k)({last})]")
+    own = own._replace(kernel="product")
     if may_be_empty(shape_of(node, 0) + shape_of(node, 1)):
         return [own]
 
@@ -58,7 +59,7 @@ def _matmul(node: Node, opset: int) -> list[Signature]:
     conv = [weight_first._replace(recipe=Recipe.CONV)] if is_conv else []
     if codes or _dequantised(data):
         # Runtimes fuse a quantised MatMul only with its weight last, but they fuse a quantised Conv too.
-        return [own, *(conv if codes and _dequantised(data) else [])]
+        return [own, *(way._replace(kernel="quantised product") for way in conv if codes and _dequantised(data))]
     gemms = _gemms(weight_last, matrix, result_slot=2) if n and data.dtype in FLOATS else []
     return [own, *([] if matrix == 1 else [weight_last]), *conv, weight_first, *gemms]
 
@@ -88,7 +89,7 @@ def _gemm(node: Node, opset: int) -> list[Signature]:
     flip_a, flip_b = node.attributes.get("transA", 0), node.attributes.get("transB", 0)
     inputs = ("kA" if flip_a else "Ak", "nk" if flip_b else "kn", "An")[: len(node.inputs)]
     fronts = ((0, K),) * bool(flip_a) + ((1, N),) * bool(flip_b)
-    own = Signature(inputs, ("An",), pattern="[(A)(k)(n)]", fronts=fronts)
+    own = Signature(inputs, ("An",), pattern="[(A)(k)(n)]", kernel="product", fronts=fronts)
     others = _gemms(own, 1, result_slot=len(node.inputs))
     if any(_dequantised(node.operand(index)) for index in (0, 1)):
         others = [other for other in others if (len(node.inputs), N) not in other.fronts]

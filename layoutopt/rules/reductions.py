@@ -41,12 +41,11 @@ def _reduce(node: Node, where: Where, keepdims: int) -> list[Signature]:
     return [Signature((labels,), (result,), parameters, collapsed=reduced, kernel="reduce", works_on=reduced)]
 
 
-def axes_became_an_input(op_type: str) -> int:
-    return 13 if op_type == "ReduceSum" else 18
-
-
 def _standard_reduce(node: Node, opset: int) -> list[Signature]:
-    return _reduce(node, 1 if opset >= axes_became_an_input(node.op_type) else "axes", keepdims=1)
+    ways = _reduce(node, 1 if opset >= (13 if node.op_type == "ReduceSum" else 18) else "axes", keepdims=1)
+    # Before opset 17, onnxruntime pushes Transposes through a spelled-out LayerNorm itself, and fuses only afterwards.
+    is_variance = opset >= 17 and (producer := node.operand().producer) and producer.is_a("Pow")
+    return [way._replace(kernel="variance") if is_variance and way.kernel else way for way in ways]
 
 
 def _arg_reduce(*, keepdims: int) -> Rule:

@@ -70,6 +70,8 @@ def _evaluate(node: Node, shape: tuple[int, ...], expressions: Expressions) -> A
         return None
     if op_type in _MOVES:
         return _MOVES[op_type](node, shape, *arrays)
+    if op_type == "Pow":
+        return _exact_root(*arrays)
     if arrays[0].dtype.kind == "f":
         return _FLOAT_ARITHMETIC[op_type](*arrays) if op_type in _FLOAT_ARITHMETIC else None
     operation = _integer_arithmetic(node, expressions)
@@ -88,6 +90,12 @@ def _integer_arithmetic(node: Node, expressions: Expressions) -> Callable[..., A
         "Not": lambda a: not a,
     }
     return None if node.attributes.get("fmod") else operations.get(node.op_type)
+
+
+def _exact_root(base: Array, exponent: Array) -> Array | None:
+    """Vision transformers find the side of their grid of patches this way."""
+    root = np.sqrt(base.astype(float)).round()
+    return root if np.all(exponent == 0.5) and np.all(root * root == base) else None
 
 
 def _equal(a: Size, b: Size) -> bool:
@@ -140,4 +148,4 @@ _FLOAT_ARITHMETIC: dict[str, Callable[..., Any]] = {
     "Ceil": np.ceil,
     "Floor": np.floor,
 }
-FOLLOWED = {*_MOVES, *_FLOAT_ARITHMETIC, "Shape", "Size", "ConstantOfShape", "Neg", "Mod", "Equal", "Not"}
+FOLLOWED = {*_MOVES, *_FLOAT_ARITHMETIC, "Shape", "Size", "ConstantOfShape", "Neg", "Mod", "Pow", "Equal", "Not"}

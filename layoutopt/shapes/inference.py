@@ -124,6 +124,8 @@ class _Inference:
         found = found or nothing
         if node.attributes.protos and (node.attributes.get("ceil_mode") or symbolic.crops(node)):
             found = [facts._replace(shape=None) for facts in found]  # runtimes round these in their own ways
+        if node.is_a("RNN", "GRU", "LSTM") and (batch := symbolic.recurrent_batch(node)):
+            found = [f._replace(shape=f.shape and (*f.shape[:-2], batch, f.shape[-1])) for f in found]
         if all(facts.shape is not None and None not in facts.shape for facts in found):
             return found
         return self._completed(node, found)

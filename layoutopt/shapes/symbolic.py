@@ -166,6 +166,13 @@ def _matmul(node: Node, expressions: Expressions) -> Partial:
     return broadcast([a[:-2], b[:-2]], expressions) + a[-2:-1] + b[1:][-1:]
 
 
+def recurrent_batch(node: Node) -> int | None:
+    """The batch size of an RNN, GRU or LSTM, if its initial state fixes it."""
+    state = node.input(5)
+    size = state.shape[1] if state and state.shape and len(state.shape) == 3 else None
+    return size if isinstance(size, int) and not node.attributes.get("layout") else None
+
+
 def _our_rows(node: Node, expressions: Expressions) -> Partial:
     result: list[Size | None] = list(shape_of(node))
     result[node.attributes.get("axis", 0)] = node.attributes.get("num_segments", product(shape_of(node, 1)))

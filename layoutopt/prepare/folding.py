@@ -1,0 +1,82 @@
+"""Computes ahead of time what a Transpose reads, where that depends on constants alone.
+
+A resized position embedding or an attention mask is then a constant, and a constant takes any layout for free.
+"""
+
+import logging
+
+from onnx import helper, numpy_helper
+
+from layoutopt.algebra.sizes import fixed
+from layoutopt.files import Weight
+from layoutopt.graph.dtypes import FLOATS, INDICES, sample_bytes
+from layoutopt.graph.model import Array, Graph, Node, Value
+from layoutopt.graph.tidying import drop_unread
+
+log = logging.getLogger(__name__)
+MAX_BYTES = 4 << 20
+"""No larger tensor is read or made, so the file grows by little, and weights keep streaming."""
+_NOT_TO_FOLD = ("Random", "Bernoulli", "Multinomial", "Dropout", "Dequantize", "Quantize")
+
+
+def fold_transposed_constants(graph: Graph) -> bool:
+    """Says whether anything was folded."""
+    computed: set[Value] = set()
+    wanted: dict[Value, Node] = {}
+    for node in graph.main.nodes:
+        if not all(value is None or value in computed or _is_leaf(value) for value in node.inputs):
+            continue
+        if node.is_a("Transpose") and (value := node.input(0)) in computed and value and value.producer:
+            if value.dtype in FLOATS | INDICES and not value.producer.is_a("Transpose"):
+                wanted[value] = value.producer
+        if _is_foldable(node):
+            computed.add(node.result)
+    arrays = _evaluate(graph, list(wanted)) if wanted else []
+    for (value, producer), array in zip(wanted.items(), arrays, strict=False):
+        producer.outputs = [None]
+        value.producer, value.weight = None, Weight.of(array)
+        graph.main.initializers[value] = value.weight
+    if arrays:
+        drop_unread(graph)
+    return bool(arrays)
+
+
+def _is_small(value: Value) -> bool:
+    return value.shape is not None and fixed(value.shape) is not None and sample_bytes(value) <= MAX_BYTES
+
+
+def _is_leaf(value: Value) -> bool:
+    return value.is_constant and _is_small(value)
+
+
+def _is_foldable(node: Node) -> bool:
+    if node.domain or node.bodies or node.op_type.startswith(_NOT_TO_FOLD) or not node.inputs:
+        return False
+    return len(node.outputs) == 1 and node.outputs[0] is not None and not node.result.is_constant and _is_small(node.result)
+
+
+def _evaluate(graph: Graph, values: list[Value]) -> list[Array]:
+    """Nothing, if onnxruntime cannot run these nodes."""
+    import onnxruntime  # slow to import, and few models get here
+
+    needed, nodes = set(values), []
+    for node in reversed(graph.main.nodes):
+        if len(node.outputs) == 1 and node.outputs[0] in needed and not node.result.is_constant:
+            needed.update(filter(None, node.inputs))
+            proto = helper.make_node(node.op_type, [v.name if v else "" for v in node.inputs], [node.result.name])
+            proto.attribute.extend(node.attributes.protos)
+            nodes.append(proto)
+    leaves = {v.name: v.weight.array() if v.weight else v.numbers for v in needed if v.is_constant}
+    constants = [numpy_helper.from_array(array, name) for name, array in leaves.items() if array is not None]
+    outputs = [helper.make_empty_tensor_value_info(value.name) for value in values]
+    part = helper.make_graph(nodes[::-1], "constants", [], outputs, constants)
+    opsets = [helper.make_opsetid("", graph.opset)]
+    model = helper.make_model(part, opset_imports=opsets, ir_version=max(4, graph.source.proto.ir_version))
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    try:
+        return list(onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"]).run(None, {}))
+    except Exception as error:  # its errors share no base class
+        log.debug("constants are left to be computed at run time: %s", error)
+        return []
