@@ -65,7 +65,8 @@ def _strides(shape: Shape) -> Shape:
     return tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-def from_factors(factors: Iterable[Factor], shape: Shape) -> Order:
+@_memoised
+def from_factors(factors: tuple[Factor, ...], shape: Shape) -> Order:
     strides = _strides(shape)
     digits: list[tuple[Size, Size]] = []
     for axis, size, step in factors:
@@ -80,7 +81,7 @@ def from_factors(factors: Iterable[Factor], shape: Shape) -> Order:
 
 @_memoised
 def from_vector(vector: PermuteVector, shape: Shape) -> Order:
-    return from_factors((Factor(axis, shape[axis], 1) for axis in vector), shape)
+    return from_factors(tuple(Factor(axis, shape[axis], 1) for axis in vector), shape)
 
 
 @_memoised
@@ -117,7 +118,7 @@ def through(order: Order, shape: Shape, perm: PermuteVector) -> Order | None:
     parts = factors(order, shape)
     if parts is None:
         return None
-    return from_factors((part._replace(axis=perm[part.axis]) for part in parts), permute(shape, invert(perm)))
+    return from_factors(tuple(Factor(perm[axis], size, step) for axis, size, step in parts), permute(shape, invert(perm)))
 
 
 @_memoised
@@ -164,6 +165,7 @@ def place_units(perm: PermuteVector, shape: Shape, goal: Shape) -> PermuteVector
     return tuple((units if size == 1 else others).pop(0) for size in goal)
 
 
+@_memoised
 def stored_shape(order: Order, shape: Shape) -> Shape | None:
     """The natural shape for a tensor in this order: an axis for each run of factors that share a logical axis."""
     if (vector := to_vector(order, shape)) is not None:

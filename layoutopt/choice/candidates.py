@@ -15,7 +15,7 @@ from layoutopt.rules.frames import Frame, Layout
 from layoutopt.rules.signature import ANY_LAYOUT, NotProvenError, Recipe, Signature
 from layoutopt.targets.target import Target
 
-MAX_AXES_FOR_EVERY_ORDER = 5
+MAX_AXES_FOR_EVERY_ORDER = 4
 
 
 class Port(NamedTuple):
@@ -70,6 +70,7 @@ class Space:
         self.slots = [slot for slot, port in enumerate(ports) if port and not port.is_constant and slot not in ignored]
         """The operands whose layout has a price."""
         self._by_forms = {self._priced_forms(self.original): self.original}
+        self._candidates: dict[tuple[Frame, Layout], Candidate | None] = {}
         self._matches: dict[tuple[int, Order, bool], list[Candidate]] = {}
 
     def _priced_forms(self, candidate: Candidate) -> tuple[Order | None, ...]:
@@ -77,12 +78,16 @@ class Space:
 
     def matching(self, slot: int, form: Order, *, every: bool = False) -> list[Candidate]:
         """Candidates that have one operand's root in this form. With `every`, in all orders of the other axes."""
-        key = (slot, form, every)
+        key = (slot, form, every and self._has_loose_axes(slot))
         if key not in self._matches:
-            found = sorted(self._derive(slot, form, every), key=lambda c: (c.slowdown, c.disruption))
+            found = sorted(self._derive(*key), key=lambda c: (c.slowdown, c.disruption))
             unique = (self._by_forms.setdefault(self._priced_forms(candidate), candidate) for candidate in found)
             self._matches[key] = list(dict.fromkeys(unique))
         return self._matches[key]
+
+    def _has_loose_axes(self, slot: int) -> bool:
+        own = self._frames[0] if self._frames else None
+        return bool(own and slot in own.operands and own.is_silent_on_some_axis(slot) and own.long_axes <= MAX_AXES_FOR_EVERY_ORDER)
 
     def _derive(self, slot: int, form: Order, every: bool) -> list[Candidate]:
         port = self._ports[slot]
@@ -92,11 +97,16 @@ class Space:
             candidate
             for frame in self._frames
             if order is not None and slot in frame.operands
-            for layout in frame.layouts(slot, order, every=every and frame.long_axes <= MAX_AXES_FOR_EVERY_ORDER)
-            if self.allows(frame, layout) and (candidate := self._candidate(frame, layout))
+            for layout in frame.layouts(slot, order, every=every)
+            if (candidate := self._candidate(frame, layout))
         ]
 
     def _candidate(self, frame: Frame, layout: Layout) -> Candidate | None:
+        if (frame, layout) not in self._candidates:
+            self._candidates[frame, layout] = self._build(frame, layout) if self.allows(frame, layout) else None
+        return self._candidates[frame, layout]
+
+    def _build(self, frame: Frame, layout: Layout) -> Candidate | None:
         forms, moves_batch = list(self.original.forms), False
         for slot in frame.operands:
             port, order = self._ports[slot], frame.order(slot, layout)
@@ -105,7 +115,7 @@ class Space:
             forms[slot] = form = _form(port, order)
             if stored is None or form is None or not _keeps_scales_on_one_axis(port, form):
                 return None
-            rank = len(stored if frame.signature.shapes else frame.axes(slot, layout))
+            rank = len(stored if frame.signature.shapes else frame.labels(slot, layout))
             if rank > max(self._limits.max_rank, len(port.shape), len(frame.operands[slot].sizes)):
                 return None
             moves_batch |= not port.is_constant and self._moves_batch(port.shape, order)
@@ -125,6 +135,8 @@ class Space:
             return False
         if way.recipe is Recipe.CONV and ("Conv" in target.channels_last or self._limits.max_rank < 3):
             return False
+        if way.kernel == "quantised product" and target.kernel_costs:
+            return False  # onnxruntime would put Transposes of its own around the Conv
         if way.recipe in (Recipe.CONV, Recipe.WEIGHT_FIRST) and product(_after_the_sum(frame, layout)) == 1:
             return False
         return target.forbidden.isdisjoint({*way.recipe.operators} - {self._op_type})

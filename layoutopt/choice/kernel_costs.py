@@ -28,20 +28,20 @@ RUNS = {"pointwise": (0.7, 7.2), "copy": (0.8, 2.3)}
 SHORT_RUN = 8
 
 MULTIPLY_ADD = 1 / 31
-UNPACKED_PRODUCT = 0.1  # the share by which a product slows when its weight is not last, and so not packed ahead
+UNPACKED_PRODUCT = 0.14  # the share by which a product slows when its weight is not last, and so not packed ahead
 UNPACKED_WEIGHT = 0.4
 UNFUSED_BIAS = 0.7
 SCATTERED_TRANSPOSE = 7.1
 SHUFFLE_TIME = 0.5  # DepthToSpace against the Transpose that it replaces
 
 NEGLIGIBLE_BYTES = 8192  # about what it takes to start a kernel
-NEGLIGIBLE_SHARE = 0.005  # of the model's run time: a loss that cannot be told from noise
+NEGLIGIBLE_SHARE = 0.003  # of the model's run time: a loss that cannot be told from noise
 
 
 def kernel_time(frame: Frame, layout: Layout) -> float:
     """Only differences between the layouts of one node mean anything."""
     way = frame.signature
-    if way.kernel.endswith("product"):
+    if way.kernel == "product":
         return _product_time(frame, layout)
     if way.kernel not in KERNELS and way.kernel not in RUNS:
         return 0
@@ -79,8 +79,6 @@ def _product_time(frame: Frame, layout: Layout) -> float:
     if not is_weight_first:
         return rows * depth * width * MULTIPLY_ADD * UNPACKED_PRODUCT if after else 0
     lost = rows * depth * width * MULTIPLY_ADD * UNPACKED_PRODUCT + depth * width * UNPACKED_WEIGHT
-    if way.kernel == "quantised product":  # its quantised Conv is channels-last, between Transposes of its own
-        return lost + rows * (depth + width)
     return lost + (rows * width * UNFUSED_BIAS if len(way.inputs) == 2 else 0)
 
 

@@ -1,5 +1,6 @@
 """Chooses a layout for every node."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -15,7 +16,8 @@ from layoutopt.solver import Problem, Shared, Solution, Use, solve
 from layoutopt.targets.target import Target
 
 Strategy: TypeAlias = Literal["optimal", "forward"]
-SLOWDOWN_SHARES = (0.4, 0.1)
+LEAST_SHARE = 0.1
+BISECTIONS = 4
 
 
 @dataclass
@@ -47,17 +49,22 @@ def choose(graph: Graph, target: Target, strategy: Strategy) -> Plan:
 def _fewest_bytes_in_time(problem: Problem, today: int, graph: Graph) -> Solution:
     """The time that some Transposes free may be spent on removing others, as long as the model is no slower in all.
 
-    This is a Lagrangian relaxation: slower kernels count in full at first, and then for less and less.
+    This is a Lagrangian relaxation: it bisects for the least share at which slower kernels may count.
     """
-    best = solve(problem)
-    if any(map(any, problem.costs)):
-        deadline = today + negligible_loss(graph.main.all_nodes())
-        for share in SLOWDOWN_SHARES:
-            bolder = solve(_discounted(problem, share))
-            if problem.cost(bolder.choice) > deadline:
-                break
-            best = bolder
-    return best
+    if not any(map(any, problem.costs)):
+        return solve(problem)
+    deadline = today + negligible_loss(graph.main.all_nodes())
+    best, too_bold, safe, share = None, LEAST_SHARE, 1.0, LEAST_SHARE
+    for _ in range(BISECTIONS):
+        solution = solve(_discounted(problem, share))
+        if problem.cost(solution.choice) > deadline:
+            too_bold = share
+        elif share == LEAST_SHARE:
+            return solution
+        else:
+            best, safe = solution, share
+        share = math.sqrt(too_bold * safe)
+    return best or solve(problem)
 
 
 def _discounted(problem: Problem, share: float) -> Problem:

@@ -7,7 +7,7 @@ from layoutopt.algebra.orders import LOGICAL, Order
 from layoutopt.choice.network import Network, Site
 from layoutopt.graph.model import Value
 
-MAX_CANDIDATES = 32
+MAX_CANDIDATES = 24
 
 
 class Tensor(NamedTuple):
@@ -22,8 +22,7 @@ class Tensor(NamedTuple):
 def propagate(network: Network) -> dict[Value, Tensor]:
     """Gives the sites their candidates. Nearer Transposes get to a node first, so theirs survive the cap."""
     tensors: dict[Value, Tensor] = {}
-    direct: deque[tuple[Tensor, Order]] = deque()
-    roundabout: deque[tuple[Tensor, Order]] = deque()
+    pending: deque[tuple[Tensor, Order]] = deque()
 
     def reach(root: Value, form: Order) -> None:
         tensor = tensors.get(root)
@@ -31,12 +30,12 @@ def propagate(network: Network) -> dict[Value, Tensor]:
             tensor = tensors[root] = Tensor(network.maker(root), network.users(root), {})
         if form not in tensor.forms:
             tensor.forms[form] = len(tensor.forms)
-            direct.append((tensor, form))
+            pending.append((tensor, form))
 
     def spread(tensor: Tensor, form: Order, *, every: bool) -> None:
         for site, slot in [tensor.maker, *tensor.users] if tensor.maker else tensor.users:
             space, candidates = site.space, site.candidates
-            if space.original.forms[slot] == form:
+            if space.original.forms[slot] == form or len(candidates) == MAX_CANDIDATES:
                 continue
             for candidate in space.matching(slot, form, every=every):
                 if len(candidates) < MAX_CANDIDATES and candidate not in candidates:
@@ -47,6 +46,13 @@ def propagate(network: Network) -> dict[Value, Tensor]:
                             reach(root, LOGICAL)
                             reach(root, other_form)
 
+    def settle() -> list[tuple[Tensor, Order]]:
+        done = []
+        while pending:
+            done.append(pending.popleft())
+            spread(*done[-1], every=False)
+        return done
+
     for view in network.views.by_value.values():
         if view.own_form != LOGICAL and not view.root.is_constant:
             reach(view.root, LOGICAL)
@@ -56,10 +62,7 @@ def propagate(network: Network) -> dict[Value, Tensor]:
             reach(root, form)
 
     # Where an operator drops or adds axes, the best place for those may be any. That is tried last, as it breeds.
-    while direct or roundabout:
-        if direct:
-            roundabout.append(direct[0])
-            spread(*direct.popleft(), every=False)
-        else:
-            spread(*roundabout.popleft(), every=True)
+    for tensor, form in settle():
+        spread(tensor, form, every=True)
+    settle()
     return tensors

@@ -133,4 +133,4 @@ def _scaled_axis(form: Order, logical: Shape, axis: int, stored: Shape) -> tuple
     own = [part for part in parts if part.axis == axis]
     outer = product(part.size for part in parts[: parts.index(own[0])]) if own else None
     matches = (at for at, size in enumerate(stored) if size == logical[axis] and product(stored[:at]) == outer)
-    return next(matches, None), orders.from_factors((Factor(0, size, step) for _, size, step in own), (logical[axis],))
+    return next(matches, None), orders.from_factors(tuple(Factor(0, size, step) for _, size, step in own), (logical[axis],))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, islice
 from typing import NamedTuple, TypeAlias
 
 from layoutopt.algebra import orders
@@ -51,6 +51,7 @@ class Frame:
         # Sizes that are not provably equal cannot be cut alike.
         self._whole = {*signature.whole, *(label for label, sizes in lengths.items() if len(sizes) > 1)}
         self._pattern = patterns.parse(signature.pattern or f"({''.join(lengths)})")
+        self._orders: dict[tuple[int, Layout], Order] = {}
         self.own_layout: Layout = tuple(map(Piece, self._pattern.labels()))
 
     def _bind(self, slot: int, labels: str, shape: Shape) -> None:
@@ -60,33 +61,37 @@ class Frame:
         front = dict(self.signature.fronts).get(slot, "")
         self.operands[slot] = Operand(dict(zip(labels, padded, strict=True)), len(shape), front)
 
-    def _pieces(self, slot: int, layout: Layout) -> list[Piece]:
+    def _pieces(self, slot: int, layout: Layout) -> list[tuple[str, Size, Size]]:
         """The operand's own pieces, each with its size there."""
         sizes, _, front = self.operands[slot]
         own = [
-            Piece(label, sizes[label] if size is None or sizes[label] == 1 else size, stride)
+            (label, sizes[label] if size is None or sizes[label] == 1 else size, stride)
             for label, size, stride in layout
             if label in sizes
         ]
-        return sorted(own, key=lambda piece: piece.label != front) if front else own
+        return sorted(own, key=lambda piece: piece[0] != front) if front else own
 
     def order(self, slot: int, layout: Layout) -> Order:
-        sizes = self.operands[slot].sizes
-        axes = list(sizes)
-        parts = (Factor(axes.index(label), size or 0, stride) for label, size, stride in self._pieces(slot, layout))
-        return orders.from_factors(parts, tuple(sizes.values()))
+        if (slot, layout) not in self._orders:
+            sizes = self.operands[slot].sizes
+            axes = list(sizes)
+            parts = tuple([Factor(axes.index(label), size, stride) for label, size, stride in self._pieces(slot, layout)])
+            self._orders[slot, layout] = orders.from_factors(parts, tuple(sizes.values()))
+        return self._orders[slot, layout]
+
+    def _runs(self, slot: int, layout: Layout) -> list[tuple[str, int]]:
+        """Factors of one axis that are neighbours form one stored axis. Here is each one's label and factor count."""
+        sizes, _, front = self.operands[slot]
+        runs = [(label, len(list(run))) for label, run in groupby([piece[0] for piece in layout]) if label in sizes]
+        return sorted(runs, key=lambda run: run[0] != front) if front else runs
 
     def axes(self, slot: int, layout: Layout) -> list[tuple[str, Size]]:
-        """The label and size of each stored axis. Factors of one axis that are neighbours form one stored axis."""
-        labels = self.operands[slot].sizes
-        runs = [(label, len(list(run))) for label, run in groupby(piece.label for piece in layout) if label in labels]
-        if front := self.operands[slot].front:
-            runs.sort(key=lambda run: run[0] != front)
-        pieces = iter(self._pieces(slot, layout))
-        return [(label, product(next(pieces).size or 0 for _ in range(count))) for label, count in runs]
+        """The label and size of each stored axis."""
+        sizes = (size for _, size, _ in self._pieces(slot, layout))
+        return [(label, product(islice(sizes, count))) for label, count in self._runs(slot, layout)]
 
     def labels(self, slot: int, layout: Layout) -> str:
-        return "".join(label for label, _ in self.axes(slot, layout))
+        return "".join([label for label, _ in self._runs(slot, layout)])
 
     def shape(self, slot: int, layout: Layout) -> Shape:
         shape = tuple(size for _, size in self.axes(slot, layout))
@@ -118,6 +123,10 @@ class Frame:
         """Whether the operator does the same to each element, whatever axes it is on."""
         way = self.signature
         return not (way.parameters or way.pattern or way.collapsed or way.whole)
+
+    def is_silent_on_some_axis(self, slot: int) -> bool:
+        """Whether the operand's order leaves open where one of the node's axes goes."""
+        return any(self.operands[slot].sizes.get(label, 1) == 1 for label in self._long)
 
     @property
     def long_axes(self) -> int:

@@ -1,0 +1,34 @@
+import pytest
+from kit import TARGETS, assert_stable, optimise
+from random_graphs import RandomGraph
+
+import layoutopt
+
+
+def cost(figures):
+    return figures.bytes + 1024 * figures.transposes
+
+
+@pytest.mark.parametrize("seed", range(300))
+def test_a_random_graph_comes_through_right_and_no_dearer(seed):
+    model, target = RandomGraph(seed).build(4 + seed % 17), TARGETS[seed % 4]
+    optimise(model, target=target)
+    assert_stable(model, target=target)
+    report = layoutopt.optimize(model, target=target, verify=False).report
+    assert report.optimal
+    assert target in ("nhwc", "qnn") or cost(report.after) <= cost(report.before)
+
+
+@pytest.mark.parametrize("seed", range(300, 360))
+def test_the_forward_pass_is_right_and_never_beats_the_optimum(seed):
+    model = RandomGraph(seed).build(12)
+    optimise(model, target="nchw", strategy="forward")
+    forward, best = (layoutopt.optimize(model, target="nchw", strategy=s, verify=False).report for s in ("forward", "optimal"))
+    assert cost(best.after) <= cost(forward.after) <= cost(forward.before)
+    assert not forward.optimal
+
+
+@pytest.mark.parametrize("seed", range(360, 400))
+def test_the_verifier_accepts_every_tensor_of_a_random_result(seed):
+    result = layoutopt.optimize(RandomGraph(seed).build(12), target=TARGETS[seed % 4], deep=True)
+    assert result.report.verification.agree
