@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
-from layoutopt_cli import summaries
-from layoutopt_cli.options import choice_options, deep_option, interface_options, output_options
-from layoutopt_cli.terminal import progress, say, table
+from . import summaries
+from .options import choice_options, deep_option, interface_options, output_options
+from .terminal import progress, say, table
 
 DIFFERENT, BAD_INPUT, INTERRUPTED = 1, 2, 130
 TARGETS = """\b

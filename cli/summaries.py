@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from layoutopt_cli.terminal import say, table
+from .terminal import say, table
 
 if TYPE_CHECKING:
     from layoutopt import Report, Verification
@@ -21,9 +21,8 @@ def _figures(report: Report) -> None:
     table(rows, "<>>")
     if after.wrapper_transposes:
         kept = f"{after.transposes - after.wrapper_transposes} ({after.bytes - after.wrapper_bytes:,} bytes)"
-        say(
-            f"{after.wrapper_transposes} of them wrap channels-last operators; a runtime that cancels those keeps {kept}."
-        )
+        wrappers = after.wrapper_transposes
+        say(f"{wrappers} of them wrap channels-last operators; a runtime that cancels those keeps {kept}.")
     if report.sample_shapes:
         say(
             "Bytes are counted at " + ", ".join(f"{name} {list(shape)}" for name, shape in report.sample_shapes.items())

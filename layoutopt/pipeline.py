@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import onnx
 
@@ -19,7 +19,7 @@ from layoutopt.prepare.folding import fold_transposed_constants
 from layoutopt.prepare.functions import inline
 from layoutopt.report.figures import Figures, measure
 from layoutopt.report.limits import broken_limits
-from layoutopt.report.reasons import Remaining, Suspect, account_for
+from layoutopt.report.reasons import Remaining, Suspect, account_for, carry_over
 from layoutopt.rewrite import rewrite
 from layoutopt.shapes import infer
 from layoutopt.targets.channels_last import DOMAIN as CHANNELS_LAST
@@ -60,7 +60,7 @@ def run(source: Source, options: Options) -> Outcome:
         graph = inline(graph, lambda function: not _is_ours(function))
         infer(graph)
     spatial = channels_last.to_wrap(graph, target)
-    is_in_form = is_in_form and bool(spatial) and channels_last.is_unwrapped(spatial)
+    is_in_form = is_in_form and bool(spatial and channels_last.existing_wrappers(graph, spatial))
     if spatial or options.boundary != Boundary():
         channels_last.wrap(graph, spatial)
         change_layouts(graph, options.boundary)
@@ -73,13 +73,27 @@ def run(source: Source, options: Options) -> Outcome:
     remaining, suspects = account_for(plan)
     graph, wrappers = _finish(graph, target)
     after = measure(graph, wrappers)
-    remaining = sorted([*remaining, *after.unexplained], key=lambda entry: -entry.bytes)
-    if is_in_form and (after.figures.transposes, after.figures.bytes) == (
-        before.figures.transposes,
-        before.figures.bytes,
-    ):
-        graph = read_and_infer(source, options.samples)  # wrapping and unwrapping it again would only rename things
-    return Outcome(graph, before.figures, after.figures, optimal, remaining, suspects, notes)
+    remaining = _largest_first([*remaining, *after.unexplained])
+    outcome = Outcome(graph, before.figures, after.figures, optimal, remaining, suspects, notes)
+    return (is_in_form and _as_it_came(source, options, outcome)) or outcome
+
+
+def _as_it_came(source: Source, options: Options, outcome: Outcome) -> Outcome | None:
+    """The outcome told of the original graph, if wrapping and unwrapping it again only renamed things."""
+    if (outcome.after.transposes, outcome.after.bytes) != (outcome.before.transposes, outcome.before.bytes):
+        return None
+    graph = read_and_infer(source, options.samples)
+    wrappers = channels_last.existing_wrappers(graph, channels_last.to_wrap(graph, options.target))
+    after = measure(graph, {transpose.result.name: operator for transpose, operator in wrappers.items()})
+    others = carry_over(outcome.remaining, graph, wrappers)
+    if others is None or after.figures.wrapper_transposes != outcome.after.wrapper_transposes:
+        return None
+    remaining = _largest_first([*others, *after.unexplained])
+    return replace(outcome, graph=graph, after=after.figures, remaining=remaining)
+
+
+def _largest_first(entries: list[Remaining]) -> list[Remaining]:
+    return sorted(entries, key=lambda entry: -entry.bytes)
 
 
 def read_and_infer(source: Source, samples: Mapping[str, Sequence[int]]) -> Graph:

@@ -1,6 +1,6 @@
 """Turns spatial operators into calls of `layoutopt.nhwc`, and those back into operators between two Transposes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from layoutopt.algebra import orders
 from layoutopt.algebra.marks import marked
@@ -70,7 +70,7 @@ def _resizes_channels_last(node: Node, opset: int) -> bool:
 def _list_channels_first(node: Node, vector: PermuteVector, builder: Builder) -> None:
     labels = letters(len(vector))
     way = Signature((labels,), (labels,), resize_parameters(node, builder.opset), whole=labels)
-    frame = Frame(way, [value and value.shape for value in node.inputs], [node.result.shape])
+    frame = Frame(way, [value.shape if value else None for value in node.inputs], [node.result.shape])
     layout = tuple(Piece(labels[axis]) for axis in orders.invert(vector))
     editor = ParameterEditor(node, list(node.inputs), frame, layout, builder)
     node.inputs, node.attributes = editor.inputs, editor.attributes
@@ -101,7 +101,8 @@ def define(graph: Graph) -> None:
 
 def unwrap(graph: Graph) -> dict[Node, Node]:
     """Replaces each call by its operator. Returns the Transposes that this adds, each with that operator."""
-    flow, wrappers = graph.dataflow(), {}
+    flow = graph.dataflow()
+    wrappers: dict[Node, Node] = {}
     exported = {value for scope in graph.main.scopes() for value, _ in scope.outputs}
     for scope in list(graph.main.scopes()):
         builder, nodes, scope.nodes = Builder(scope, graph.opset), scope.nodes, []
@@ -132,14 +133,32 @@ def _requantised(builder: Builder, value: Value, like: Node) -> Value:
     return builder.add("DequantizeLinear", [builder.add("QuantizeLinear", [value, *parameters]), *parameters])
 
 
-def is_unwrapped(ranks: dict[Node, int]) -> bool:
-    """Whether each of these operators already reads its image through a Transpose from channels-last."""
+def existing_wrappers(graph: Graph, ranks: dict[Node, int]) -> dict[Node, Node]:
+    """What `unwrap` would return, had it made this graph. Empty unless each of the operators is wrapped."""
+    flow, wrappers = graph.dataflow(), {}
 
-    def comes_transposed(node: Node, rank: int) -> bool:
-        maker = node.operand().producer
-        while maker and maker.is_a("DequantizeLinear", "QuantizeLinear") and maker.input(0):
-            maker = maker.operand().producer
-        perm = maker.attributes.get("perm") if maker and maker.is_a("Transpose") else None
-        return perm == list(orders.invert(orders.channels_last(rank)))
+    def transposes_beside(node: Node, neighbours: Callable[[Node], Iterable[Node]]) -> list[Node]:
+        found, queue = [], list(neighbours(node))
+        for other in queue:
+            if other.is_a("DequantizeLinear", "QuantizeLinear"):
+                queue += neighbours(other)
+            elif other.is_a("Transpose"):
+                found.append(other)
+        return found
 
-    return all(comes_transposed(node, rank) for node, rank in ranks.items())
+    for operator, rank in ranks.items():
+        vector = orders.channels_last(rank)
+        for neighbours, perm, count in (
+            (_image_maker, orders.invert(vector), 1),
+            (flow.successors, vector, len(list(filter(None, operator.outputs)))),
+        ):
+            fitting = [n for n in transposes_beside(operator, neighbours) if n.attributes.get("perm") == list(perm)]
+            if not fitting:
+                return {}
+            wrappers |= dict.fromkeys(fitting[:count], operator)
+    return wrappers
+
+
+def _image_maker(node: Node) -> list[Node]:
+    image = node.input(0)
+    return [image.producer] if image and image.producer else []

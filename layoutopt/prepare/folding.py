@@ -26,9 +26,9 @@ def fold_transposed_constants(graph: Graph) -> bool:
     for node in graph.main.nodes:
         if not all(value is None or value in computed or _is_leaf(value) for value in node.inputs):
             continue
-        if node.is_a("Transpose") and (value := node.input(0)) in computed and value and value.producer:
-            if value.dtype in FLOATS | INDICES and not value.producer.is_a("Transpose"):
-                wanted[value] = value.producer
+        value = node.input(0) if node.is_a("Transpose") and node.input(0) in computed else None
+        if value and value.producer and value.dtype in FLOATS | INDICES and not value.producer.is_a("Transpose"):
+            wanted[value] = value.producer
         if _is_foldable(node):
             computed.add(node.result)
     arrays = _evaluate(graph, list(wanted)) if wanted else []
@@ -52,7 +52,12 @@ def _is_leaf(value: Value) -> bool:
 def _is_foldable(node: Node) -> bool:
     if node.domain or node.bodies or node.op_type.startswith(_NOT_TO_FOLD) or not node.inputs:
         return False
-    return len(node.outputs) == 1 and node.outputs[0] is not None and not node.result.is_constant and _is_small(node.result)
+    return (
+        len(node.outputs) == 1
+        and node.outputs[0] is not None
+        and not node.result.is_constant
+        and _is_small(node.result)
+    )
 
 
 def _evaluate(graph: Graph, values: list[Value]) -> list[Array]:
@@ -76,7 +81,8 @@ def _evaluate(graph: Graph, values: list[Value]) -> list[Array]:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     try:
-        return list(onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"]).run(None, {}))
+        session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        return list(session.run(None, {}))
     except Exception as error:  # its errors share no base class
         log.debug("constants are left to be computed at run time: %s", error)
         return []

@@ -11,7 +11,7 @@ from layoutopt.errors import ModelError
 from layoutopt.files.protos import nested_nodes
 from layoutopt.graph.model import Graph, Node
 from layoutopt.prepare.functions import inline
-from layoutopt.report.reasons import Remaining, entry_for
+from layoutopt.report.reasons import Remaining, Wrapper, entry_for
 from layoutopt.shapes import infer
 from layoutopt.targets.channels_last import DOMAIN as CHANNELS_LAST
 
@@ -34,9 +34,12 @@ class Measurement(NamedTuple):
 
 
 def measure(graph: Graph, wrappers: Mapping[str, Node] | None = None) -> Measurement:
+    """`wrappers` has the operator that each wrapper stands around, by the name of the wrapper's result."""
     moved = bytes_moved(graph)
     around = [
-        entry_for(node, size, f"it wraps {operator.title}, and a channels-last runtime cancels it against its own")
+        entry_for(
+            node, size, f"it wraps {operator.title}, and a channels-last runtime cancels it against its own", Wrapper
+        )
         for node, size in moved.items()
         if (operator := (wrappers or {}).get(node.result.name))
     ]

@@ -1,7 +1,8 @@
 """Why each Transpose stays: what insists on the layout before it, and what on the layout after it."""
 
-from collections import deque
-from dataclasses import dataclass
+from collections import defaultdict, deque
+from collections.abc import Container
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from layoutopt.algebra import orders
@@ -10,7 +11,7 @@ from layoutopt.algebra.sizes import Shape
 from layoutopt.choice.network import Network, Site
 from layoutopt.choice.plan import Plan
 from layoutopt.choice.prices import bytes_moved
-from layoutopt.graph.model import Node, Scope, Value
+from layoutopt.graph.model import Graph, Node, Scope, Value
 from layoutopt.rules.registry import RULES, full_name
 from layoutopt.targets.channels_last import DOMAIN as CHANNELS_LAST
 from layoutopt.targets.channels_last import SPATIAL_OPERATORS
@@ -29,6 +30,10 @@ class Remaining:
     reason: str
 
 
+class Wrapper(Remaining):
+    """One that stands around an inlined channels-last operator, for the runtime to cancel."""
+
+
 class Suspect(NamedTuple):
     """Something that the user could change. An input or output has the permute vector that would suit its neighbour."""
 
@@ -45,9 +50,9 @@ class _Obstacle(NamedTuple):
     remark: str = ""
 
 
-def entry_for(transpose: Node, size: int, reason: str) -> Remaining:
+def entry_for(transpose: Node, size: int, reason: str, kind: type[Remaining] = Remaining) -> Remaining:
     reverse = list(reversed(range(len(transpose.operand().shape or ()))))
-    return Remaining(transpose.operand().name, tuple(transpose.attributes.get("perm", reverse)), size, reason)
+    return kind(transpose.operand().name, tuple(transpose.attributes.get("perm", reverse)), size, reason)
 
 
 def account_for(plan: Plan) -> tuple[list[Remaining], list[Suspect]]:
@@ -64,6 +69,25 @@ def account_for(plan: Plan) -> tuple[list[Remaining], list[Suspect]]:
         entries.append(entry_for(node, size, _sentence(before, after, view.root.shape or (), view.perm)))
         suspects += [side.suspect._replace(bytes=size) for side in (before, after) if side.suspect]
     return entries, suspects
+
+
+def carry_over(entries: list[Remaining], graph: Graph, wrappers: Container[Node]) -> list[Remaining] | None:
+    """The reasons for the Transposes of a graph that differs only in names. None if it has other Transposes.
+
+    Wrappers are left out.
+    """
+    reasons: dict[tuple[PermuteVector, int], deque[str]] = defaultdict(deque)
+    for entry in entries:
+        if not isinstance(entry, Wrapper):
+            reasons[entry.perm, entry.bytes].append(entry.reason)
+    carried = []
+    for node, size in bytes_moved(graph).items():
+        if node not in wrappers:
+            entry = entry_for(node, size, "")
+            if not reasons[entry.perm, size]:
+                return None
+            carried.append(replace(entry, reason=reasons[entry.perm, size].popleft()))
+    return carried
 
 
 class _Search:

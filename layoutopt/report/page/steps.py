@@ -8,7 +8,7 @@ from enum import StrEnum
 
 from layoutopt.graph.model import Graph, Node, Scope, Value
 from layoutopt.report.page.layouts import UNCHANGED, axis_letters, change_of, perm_of
-from layoutopt.report.reasons import Remaining
+from layoutopt.report.reasons import Remaining, Wrapper
 from layoutopt.report.report import Report
 
 
@@ -53,7 +53,7 @@ def steps_after(original: Graph, optimised: Graph, report: Report) -> list[Step]
 
     def role_of(transpose: Node) -> Role:
         entry = entry_of(transpose)
-        wraps = entry.reason.startswith("it wraps ") if entry else all_wrap
+        wraps = isinstance(entry, Wrapper) if entry else all_wrap
         return Role.WRAPPER if wraps else Role.REMAINING
 
     steps, letters = _trace(optimised, role_of), axis_letters(optimised)
