@@ -97,7 +97,9 @@ def optimise(model, left=None, feeds=None, tolerance=1e-4, **options):
         assert list(optimised.graph.input) == list(model.graph.input)
 
     is_symbolic = any(d.dim_param for value in model.graph.input for d in value.type.tensor_type.shape.dim)
-    trials = [feeds] if feeds is not None else [draw_feeds(model, size) for size in ((3, 1, 6) if is_symbolic else (3,))]
+    trials = (
+        [feeds] if feeds is not None else [draw_feeds(model, size) for size in ((3, 1, 6) if is_symbolic else (3,))]
+    )
     old, new = session(layoutopt.ops.define(model)), session(optimised)
     for trial in trials:
         assert_same(new.run(None, trial), old.run(None, trial), tolerance)

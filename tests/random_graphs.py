@@ -16,14 +16,14 @@ class Tensor(NamedTuple):
 class RandomGraph:
     """Each `_step_*` method adds an operator on `x`, or returns None if none fits."""
 
-    def __init__(self, seed, *, steps=None, symbolic=None, opset=None):
+    def __init__(self, seed, *, steps=None, symbolic=None, opset=None, rank=None):
         self.rng = rng = random.Random(seed)
         self.data = np.random.default_rng(seed)
         self.opset = opset or rng.choice([9, 11, 13, 17, 18, 21])
         self.nodes, self.constants, self.count = [], [], 0
         self.steps = [getattr(self, name) for name in dir(self) if name.startswith("_step_")]
         self.steps = [step for step in self.steps if not steps or step.__name__[6:] in steps]
-        shape = [rng.choice([1, 2, 2, 3, 4, 4, 6]) for _ in range(rng.randint(2, 5))]
+        shape = [rng.choice([1, 2, 2, 3, 4, 4, 6]) for _ in range(rank or rng.choice([2, 3, 3, 4, 4, 5]))]
         if rng.random() < 0.35 if symbolic is None else symbolic:
             for axis, name in zip(rng.sample(range(len(shape)), rng.randint(1, 2)), "NM", strict=False):
                 shape[axis] = (name,)
@@ -56,7 +56,9 @@ class RandomGraph:
 
     def _add(self, op_type, inputs, shape=(), **attributes):
         name = self._name()
-        self.nodes.append(helper.make_node(op_type, [getattr(x, "name", x) for x in inputs], [name], name, **attributes))
+        self.nodes.append(
+            helper.make_node(op_type, [getattr(x, "name", x) for x in inputs], [name], name, **attributes)
+        )
         return Tensor(name, tuple(shape))
 
     def _constant(self, values, dtype=np.int64):
@@ -100,7 +102,10 @@ class RandomGraph:
         return self._add(self.rng.choice(["Add", "Mul"]), self.rng.sample([x, weight], 2), x.shape)
 
     def _step_reduce(self, x):
-        axes, keep = self.rng.sample(range(len(x.shape)), self.rng.randint(1, min(2, len(x.shape)))), self.rng.randint(0, 1)
+        axes, keep = (
+            self.rng.sample(range(len(x.shape)), self.rng.randint(1, min(2, len(x.shape)))),
+            self.rng.randint(0, 1),
+        )
         shape = [1 if axis in axes else size for axis, size in enumerate(x.shape) if keep or axis not in axes]
         op_type = self.rng.choice(["ReduceMean", "ReduceMax"])
         reduced = self._with_axes(op_type, x, [self._spelled(axis, x) for axis in axes], shape, 18, keepdims=keep)
@@ -112,7 +117,9 @@ class RandomGraph:
     def _step_concat(self, x):
         if (axis := self._fixed_axis(x)) is None or x.shape[axis] > 8:
             return None
-        return self._add("Concat", [x, self._like(x)], _set(x.shape, axis, 2 * x.shape[axis]), axis=self._spelled(axis, x))
+        return self._add(
+            "Concat", [x, self._like(x)], _set(x.shape, axis, 2 * x.shape[axis]), axis=self._spelled(axis, x)
+        )
 
     def _step_slice(self, x):
         if (axis := self._fixed_axis(x)) is None or x.shape[axis] < 2:
@@ -126,13 +133,19 @@ class RandomGraph:
         if (axis := self._fixed_axis(x)) is None:
             return None
         pads, shape = list(_set([0] * 2 * len(x.shape), axis, 2)), _set(x.shape, axis, x.shape[axis] + 2)
-        return self._add("Pad", [x, self._constant(pads)], shape) if self.opset >= 11 else self._add("Pad", [x], shape, pads=pads)
+        return (
+            self._add("Pad", [x, self._constant(pads)], shape)
+            if self.opset >= 11
+            else self._add("Pad", [x], shape, pads=pads)
+        )
 
     def _step_gather(self, x):
         if (axis := self._fixed_axis(x)) is None or len(x.shape) > 4:
             return None
         picks = self.data.integers(0, x.shape[axis], self.rng.choice([(), (3,), (2, 2), (1, 2)]))
-        return self._add("Gather", [x, self._constant(picks)], (*x.shape[:axis], *picks.shape, *x.shape[axis + 1 :]), axis=axis)
+        return self._add(
+            "Gather", [x, self._constant(picks)], (*x.shape[:axis], *picks.shape, *x.shape[axis + 1 :]), axis=axis
+        )
 
     def _step_unit_axis(self, x):
         if 1 in x.shape and self.rng.random() < 0.6:
@@ -175,7 +188,9 @@ class RandomGraph:
             holder = self.rng.choice(holders)
             return self._add("Gather", [self._add("Shape", [holder]), self._constant([holder.shape.index(size)])])
         first = size[0] if isinstance(size[0], int) else size[:1]
-        return self._add("Mul", [self._size(first), self._size(size[1:] if size[2:] or isinstance(size[1], str) else size[1])])
+        return self._add(
+            "Mul", [self._size(first), self._size(size[1:] if size[2:] or isinstance(size[1], str) else size[1])]
+        )
 
     def _step_linear(self, x):
         width = self.rng.choice([2, 3, 4, 6])
@@ -184,7 +199,9 @@ class RandomGraph:
         if not isinstance(depth := x.shape[-1], int):
             return None
         if len(x.shape) == 2 and self.rng.random() < 0.6:
-            return self._add("Gemm", [x, self._weight(width, depth), self._weight(width)], (x.shape[0], width), transB=1, beta=0.5)
+            return self._add(
+                "Gemm", [x, self._weight(width, depth), self._weight(width)], (x.shape[0], width), transB=1, beta=0.5
+            )
         if self.rng.random() < 0.15:
             return self._add("MatMul", [x, self._weight(depth)], x.shape[:-1])
         return self._add("MatMul", [x, self._weight(depth, width)], (*x.shape[:-1], width))
@@ -200,7 +217,9 @@ class RandomGraph:
         if len(x.shape) not in (3, 4) or not isinstance(x.shape[1], int):
             return None
         space = len(x.shape) - 2
-        return self._add("Conv", [x, self._weight(4, x.shape[1], *[3] * space)], _set(x.shape, 1, 4), pads=[1] * 2 * space)
+        return self._add(
+            "Conv", [x, self._weight(4, x.shape[1], *[3] * space)], _set(x.shape, 1, 4), pads=[1] * 2 * space
+        )
 
     def _step_layer_norm(self, x):
         sizes = x.shape[-self.rng.randint(1, 2) :]
@@ -216,14 +235,19 @@ class RandomGraph:
             return None
         parameters = [self._constant(0.05, np.float32), self._constant(3, np.int8)]
         for _ in range(2):
-            source = self._add("DequantizeLinear", [self._add("QuantizeLinear", [source, *parameters]), *parameters], source.shape)
+            source = self._add(
+                "DequantizeLinear", [self._add("QuantizeLinear", [source, *parameters]), *parameters], source.shape
+            )
             source = self._step_transpose(source)
         return source
 
     def _step_quantised_weight(self, x):
         if self.opset < 13 or not isinstance(depth := x.shape[-1], int):
             return None
-        codes, scales = self._constant(self.data.integers(-9, 9, (depth, 4)), np.int8), self._constant([0.1, 0.2, 0.05, 0.15], np.float32)
+        codes, scales = (
+            self._constant(self.data.integers(-9, 9, (depth, 4)), np.int8),
+            self._constant([0.1, 0.2, 0.05, 0.15], np.float32),
+        )
         return self._add("MatMul", [x, self._add("DequantizeLinear", [codes, scales], axis=1)], (*x.shape[:-1], 4))
 
     def _body(self, x, inputs=(), outputs=()):

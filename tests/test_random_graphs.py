@@ -23,7 +23,9 @@ def test_a_random_graph_comes_through_right_and_no_dearer(seed):
 def test_the_forward_pass_is_right_and_never_beats_the_optimum(seed):
     model = RandomGraph(seed).build(12)
     optimise(model, target="nchw", strategy="forward")
-    forward, best = (layoutopt.optimize(model, target="nchw", strategy=s, verify=False).report for s in ("forward", "optimal"))
+    forward, best = (
+        layoutopt.optimize(model, target="nchw", strategy=s, verify=False).report for s in ("forward", "optimal")
+    )
     assert cost(best.after) <= cost(forward.after) <= cost(forward.before)
     assert not forward.optimal
 

@@ -118,7 +118,9 @@ def through(order: Order, shape: Shape, perm: PermuteVector) -> Order | None:
     parts = factors(order, shape)
     if parts is None:
         return None
-    return from_factors(tuple(Factor(perm[axis], size, step) for axis, size, step in parts), permute(shape, invert(perm)))
+    return from_factors(
+        tuple(Factor(perm[axis], size, step) for axis, size, step in parts), permute(shape, invert(perm))
+    )
 
 
 @_memoised

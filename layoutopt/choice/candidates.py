@@ -87,7 +87,12 @@ class Space:
 
     def _has_loose_axes(self, slot: int) -> bool:
         own = self._frames[0] if self._frames else None
-        return bool(own and slot in own.operands and own.is_silent_on_some_axis(slot) and own.long_axes <= MAX_AXES_FOR_EVERY_ORDER)
+        return bool(
+            own
+            and slot in own.operands
+            and own.is_silent_on_some_axis(slot)
+            and own.long_axes <= MAX_AXES_FOR_EVERY_ORDER
+        )
 
     def _derive(self, slot: int, form: Order, every: bool) -> list[Candidate]:
         port = self._ports[slot]

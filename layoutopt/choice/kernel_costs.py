@@ -73,7 +73,9 @@ def _run_length(frame: Frame, layout: Layout) -> int:
 def _product_time(frame: Frame, layout: Layout) -> float:
     way, data = frame.signature, data_slot(frame)
     before, depth, after = around_the_sum(frame, layout)
-    rows, depth, width = (sample(size) for size in (product(before + after), depth, frame.operands[1 - data].sizes.get(N, 1)))
+    rows, depth, width = (
+        sample(size) for size in (product(before + after), depth, frame.operands[1 - data].sizes.get(N, 1))
+    )
     is_gemm = way.recipe is Recipe.GEMM or bool(way.fronts)
     is_weight_first = bool(frame.operands[frame.first_output].front if is_gemm else after)
     if not is_weight_first:
@@ -95,7 +97,9 @@ def negligible_loss(nodes: Iterable[Node]) -> int:
     total = 0.0
     for node in nodes:
         if (result := node.outputs[0] if node.outputs else None) and not result.is_constant:
-            total += (sample_bytes(result) + MULTIPLY_ADD * _multiply_adds(node) * element_bytes(result.dtype)) * node.scope.runs
+            total += (
+                sample_bytes(result) + MULTIPLY_ADD * _multiply_adds(node) * element_bytes(result.dtype)
+            ) * node.scope.runs
     return int(total * NEGLIGIBLE_SHARE)
 
 

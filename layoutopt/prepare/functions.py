@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+import networkx as nx
 import onnx
 from onnx import inliner
 
 from layoutopt.errors import ModelError
-from layoutopt.files.protos import nested_nodes
+from layoutopt.files.protos import all_nodes, nested_nodes
 from layoutopt.graph.model import Graph
 from layoutopt.graph.reading import read
 from layoutopt.graph.tidying import make_names_unique
@@ -23,7 +24,7 @@ def inline(graph: Graph, selects: Callable[[onnx.FunctionProto], bool]) -> Graph
     imported = {entry.domain: entry.version for function in chosen for entry in function.opset_import}
     draft = write(replace(graph, opsets=graph.opsets | {d: v for d, v in imported.items() if d not in graph.opsets}))
     try:
-        model = inliner.inline_selected_functions(draft.proto, [(f.domain, f.name) for f in chosen])
+        model = _expand(draft.proto, chosen)
     except Exception as error:  # its C++ raises several unrelated types
         reason = str(error).splitlines()[0]
         raise ModelError(f"cannot inline the model's functions ({reason}); leave out --inline") from None
@@ -37,6 +38,24 @@ def inline(graph: Graph, selects: Callable[[onnx.FunctionProto], bool]) -> Graph
         result.opsets.pop(domain, None)
     make_names_unique(result)
     return result
+
+
+def _expand(model: onnx.ModelProto, chosen: list[onnx.FunctionProto]) -> onnx.ModelProto:
+    """ONNX's inliner ignores the defaults of attributes. So callers go first, and each call is given its defaults."""
+    calls: nx.DiGraph[tuple[str, str]] = nx.DiGraph()
+    calls.add_nodes_from((function.domain, function.name) for function in chosen)
+    for function in chosen:
+        callees = {(node.domain, node.op_type) for node in nested_nodes(function.node)}
+        calls.add_edges_from(((function.domain, function.name), callee) for callee in callees if callee in calls)
+    defaults = {(f.domain, f.name, f.overload): f.attribute_proto for f in chosen}
+    for generation in list(nx.topological_generations(calls)):
+        for node in all_nodes(model):
+            given = {attribute.name for attribute in node.attribute}
+            node.attribute.extend(
+                a for a in defaults.get((node.domain, node.op_type, node.overload), ()) if a.name not in given
+            )
+        model = inliner.inline_selected_functions(model, sorted(generation))
+    return model
 
 
 def _is_called(function: onnx.FunctionProto, model: onnx.ModelProto) -> bool:

@@ -82,12 +82,9 @@ def _conv(job: Job) -> Value:
     before, depth, space = around_the_sum(job.frame, job.layout)
     if len(space) > min(3, job.max_rank - 2):
         space = (product(space),)
-    width = job.frame.shape(1 - data, job.layout)[0]
-    operands = [
-        job.operand(data, (product(before), depth, *space)),
-        job.operand(1 - data, (width, depth, *[1] * len(space))),
-    ]
-    return job.finish("Conv", operands, (product(before), width, *space), kernel_shape=[1] * len(space))
+    weight = job.frame.shape(1 - data, job.layout)
+    operands = [job.operand(data, (product(before), depth, *space)), job.operand(1 - data, weight + (1,) * len(space))]
+    return job.finish("Conv", operands, (product(before), weight[0], *space), kernel_shape=[1] * len(space))
 
 
 def _gemm(job: Job) -> Value:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+import numpy as np
+
 from layoutopt.algebra import orders
 from layoutopt.algebra.orders import LOGICAL, Factor, Order
 from layoutopt.algebra.sizes import Shape, fixed, product
@@ -72,9 +74,9 @@ class Store:
     def _constant(self, root: Value, form: Order, shape: Shape) -> Value:
         key = (root, form, shape)
         if key not in self._derived:
-            weight = root.weight or Weight.of(root.numbers)  # type: ignore[arg-type]  # it is constant
+            weight = root.weight or Weight.of(np.asarray(root.numbers))
             factors, perm = (form and orders.move(LOGICAL, form)) or ((weight.size,), (0,))
-            moved = weight.moved(fixed(factors) or (), perm, fixed(shape) or ())
+            moved = weight.moved(_numbers(factors), perm, _numbers(shape))
             with self._builder.within(self.scopes[root.scope]):
                 self._derived[key] = self._builder.weight(self.names.tensor(View(root), form, shape), moved)
         return self._derived[key]
@@ -119,6 +121,12 @@ class Store:
         return self._derived[key]
 
 
+def _numbers(shape: Shape) -> tuple[int, ...]:
+    numbers = fixed(shape)
+    assert numbers is not None, "a constant has no symbolic size"
+    return numbers
+
+
 def _natural(root: Value, form: Order) -> Shape:
     return orders.stored_shape(form, root.shape or ()) or ()
 
@@ -133,4 +141,6 @@ def _scaled_axis(form: Order, logical: Shape, axis: int, stored: Shape) -> tuple
     own = [part for part in parts if part.axis == axis]
     outer = product(part.size for part in parts[: parts.index(own[0])]) if own else None
     matches = (at for at, size in enumerate(stored) if size == logical[axis] and product(stored[:at]) == outer)
-    return next(matches, None), orders.from_factors(tuple(Factor(0, size, step) for _, size, step in own), (logical[axis],))
+    return next(matches, None), orders.from_factors(
+        tuple(Factor(0, size, step) for _, size, step in own), (logical[axis],)
+    )

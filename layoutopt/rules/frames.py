@@ -75,7 +75,9 @@ class Frame:
         if (slot, layout) not in self._orders:
             sizes = self.operands[slot].sizes
             axes = list(sizes)
-            parts = tuple([Factor(axes.index(label), size, stride) for label, size, stride in self._pieces(slot, layout)])
+            parts = tuple(
+                [Factor(axes.index(label), size, stride) for label, size, stride in self._pieces(slot, layout)]
+            )
             self._orders[slot, layout] = orders.from_factors(parts, tuple(sizes.values()))
         return self._orders[slot, layout]
 

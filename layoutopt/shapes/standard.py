@@ -50,7 +50,9 @@ class StandardInference:
         try:
             if function := self._functions.get((node.domain, node.op_type, overload)):
                 arguments = [types.get(name, onnx.TypeProto()) for name in names]
-                results = onnx.shape_inference.infer_function_output_types(function, arguments, node.attributes.protos)
+                defaults = [a for a in function.attribute_proto if a.name not in node.attributes.values]
+                attributes = [*node.attributes.protos, *defaults]
+                results = onnx.shape_inference.infer_function_output_types(function, arguments, attributes)
                 found = dict(zip(outputs, results, strict=False))
             else:
                 proto = helper.make_node(node.op_type, names, outputs, domain=node.domain)

@@ -1,0 +1,97 @@
+import math
+import random
+from itertools import permutations, product
+
+import onnx
+import pytest
+from kit import optimise
+from onnx import helper
+from random_graphs import RandomGraph
+
+import layoutopt
+from layoutopt.solver import FORBIDDEN, Problem, Shared, Use, solve
+
+
+def random_problem(seed, variables, candidates=4, forms=4):
+    rng = random.Random(seed)
+    sizes = [rng.randint(1, candidates) for _ in range(variables)]
+
+    def use():
+        variable = rng.randrange(variables)
+        return Use(variable, tuple(rng.randrange(forms) for _ in range(sizes[variable])))
+
+    def shared():
+        maker, price = use(), rng.randint(1, 50)
+        prices = tuple(
+            tuple(
+                0 if a == b else FORBIDDEN if a != maker.forms[0] and rng.random() < 0.1 else price
+                for b in range(forms)
+            )
+            for a in range(forms)
+        )
+        return Shared(maker, tuple(use() for _ in range(rng.choice([1, 1, 2, 7]))), prices)
+
+    costs = [(0, *(rng.choice([0, 0, 5]) for _ in range(size - 1))) for size in sizes]
+    return Problem(costs, [(0, *[1] * (size - 1)) for size in sizes], [shared() for _ in range(2 * variables)])
+
+
+@pytest.mark.parametrize("large_table", [1, 1 << 17], ids=["HiGHS", "elimination"])
+@pytest.mark.parametrize("seed", range(25))
+def test_brute_force_confirms_the_optimum_and_the_fewest_changes(seed, large_table):
+    problem = random_problem(seed, variables=7)
+
+    def rating(choice):
+        return problem.cost(choice), sum(map(bool, choice))
+
+    solution = solve(problem, large_table=large_table)
+    assert solution.optimal
+    assert rating(solution.choice) == min(map(rating, product(*(range(len(costs)) for costs in problem.costs))))
+
+
+def test_a_bound_on_effort_gives_an_allowed_choice_and_says_so():
+    problem = random_problem(0, variables=30, candidates=5, forms=5)
+    solution = solve(problem, large_table=1, max_branches=0)
+    assert not solution.optimal
+    assert problem.cost(solution.choice) <= problem.cost([0] * 30)
+
+
+def fewest_bytes_by_brute_force(model, sizes):
+    """Tries every order of every node's axes, with no use of the product's rules. Axes have unique labels per node."""
+    views = {value.name: (value.name, tuple(range(len(sizes[value.name])))) for value in model.graph.input}
+    nodes = []
+    for node in model.graph.node:
+        attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
+        if node.op_type == "Transpose":
+            root, axes = views[node.input[0]]
+            views[node.output[0]] = (root, tuple(axes[axis] for axis in attributes["perm"]))
+            continue
+        operands = [views[name] for name in node.input]
+        rank = len(operands[0][1])
+        dropped = [axis % rank for axis in attributes["axes"]] if attributes.get("keepdims") == 0 else []
+        nodes.append((node.output[0], operands, [axis for axis in range(rank) if axis not in dropped]))
+        views[node.output[0]] = (node.output[0], tuple(range(rank - len(dropped))))
+
+    def form(root, axes):
+        return root, tuple(axis for axis in axes if sizes[root][axis] > 1)
+
+    def cost(orders):
+        made = {form(*views[value.name]) for value in model.graph.input}
+        needed = {form(*views[value.name]) for value in model.graph.output}
+        for (name, operands, kept), order in zip(nodes, orders, strict=True):
+            made.add(form(name, [kept.index(axis) for axis in order if axis in kept]))
+            needed.update(form(root, [axes[axis] for axis in order]) for root, axes in operands)
+        return sum(1024 + 4 * math.prod(sizes[root]) for root, _ in needed - made)
+
+    return min(map(cost, product(*(permutations(range(len(operands[0][1]))) for _, operands, _ in nodes))))
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_no_choice_of_permutations_beats_the_result(seed):
+    graph = RandomGraph(seed, steps=["unary", "join", "reduce"], symbolic=False, opset=13, rank=3)
+    model = graph.build(5)
+    inferred = onnx.shape_inference.infer_shapes(model).graph
+    values = [*inferred.input, *inferred.value_info, *inferred.output]
+    sizes = {value.name: [dim.dim_value for dim in value.type.tensor_type.shape.dim] for value in values}
+    optimise(model, target="nchw")
+    after = layoutopt.optimize(model, target="nchw", verify=False).report.after
+    assert after.bytes + 1024 * after.transposes == fewest_bytes_by_brute_force(model, sizes)
