@@ -30,4 +30,6 @@ def print_row(*cells: object) -> None:
 
 
 def megabytes(size: int) -> str:
-    return f"{size / 1e6:.2f}" if size else "0"
+    if size < 10_000:
+        return "<0.01" if size else "0"
+    return f"{size / 1e6:.2f}"

@@ -59,7 +59,7 @@ def chain(nodes: int) -> onnx.ModelProto:
 
 
 def transformer(nodes: int) -> onnx.ModelProto:
-    """Layers of attention and a wrapped Conv, 25 nodes each, that fork into query, key, value and two skip paths."""
+    """Layers of attention and a wrapped Conv, 24 nodes each, that fork into query, key, value and two skip paths."""
     net, x = Builder(), "x"
     split, merged = net.constant(np.array([1, TOKENS, HEADS, HEAD_WIDTH])), net.constant(np.array([1, TOKENS, WIDTH]))
 
@@ -67,7 +67,7 @@ def transformer(nodes: int) -> onnx.ModelProto:
         projected = net.add("MatMul", tokens, net.random(WIDTH, WIDTH))
         return net.add("Transpose", net.add("Reshape", projected, split), perm=perm)
 
-    for _ in range(max(1, nodes // 25)):
+    for _ in range(math.ceil(nodes / 24)):
         normed = net.add("LayerNormalization", x, net.random(WIDTH, spread=1))
         scores = net.add("MatMul", heads(normed, 0, 2, 1, 3), heads(normed, 0, 2, 3, 1))
         mixed = net.add("MatMul", net.add("Softmax", scores), heads(normed, 0, 2, 1, 3))

@@ -3,6 +3,7 @@
 import argparse
 import json
 import multiprocessing
+import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -128,5 +129,6 @@ def failing_as(reason: str) -> Iterator[None]:
 
 def isolated(function: Callable[..., T], *arguments: object) -> T:
     """Calls in a new process, so that a crash in a vendor's compiler costs one cell and not the table."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    # Compilers also print, so their standard output joins standard error.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), os.dup2, (2, 1)) as pool:
         return pool.submit(function, *arguments).result()
