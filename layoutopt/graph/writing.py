@@ -29,7 +29,7 @@ def _copy_fields(source: Message, copy: Message, but: Container[str]) -> None:
         if field.name in but:
             continue
         if isinstance(content, str | bytes | int):
-            setattr(copy, field.name, content)
+            setattr(copy, field.name, content.decode(errors="replace") if isinstance(content, bytes) else content)
         else:
             getattr(copy, field.name).MergeFrom(content)
 
