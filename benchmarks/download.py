@@ -17,6 +17,7 @@ class Published(NamedTuple):
     repository: str
     file: str
     inputs: dict[str, Any]
+    tolerance: float | None = None
 
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
@@ -28,10 +29,13 @@ SPEECH = {
     # Noise, length and duration noise: without the noises, the random operators have no say in the output.
     "scales": {"value": [0.0, 1.0, 0.0]},
 }
+VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+# The voice amplifies rounding: even onnxruntime's own basic pass moves it by more than the default tolerance.
+VOICE_TOLERANCE = 1e-3
 MODELS = {
     "all-MiniLM-L6-v2": Published(MINILM, "onnx/model.onnx", SENTENCES),
     "all-MiniLM-L6-v2-quantised": Published(MINILM, "onnx/model_quantized.onnx", SENTENCES),
-    "piper-ljspeech": Published("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx", SPEECH),
+    "piper-ljspeech": Published("rhasspy/piper-voices", VOICE, SPEECH, VOICE_TOLERANCE),
 }
 
 
@@ -40,7 +44,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="made if missing; keep it out of the repository")
     folder = parser.parse_args().folder
     folder.mkdir(parents=True, exist_ok=True)
-    inputs = {name: {"inputs": [model.inputs]} for name, model in MODELS.items()}
+    inputs = {name: {"inputs": [model.inputs], "tolerance": model.tolerance} for name, model in MODELS.items()}
     (folder / "inputs.json").write_text(json.dumps(inputs) + "\n")
     print_versions("huggingface_hub")
     print_header("model", "repository", "file", "revision", "MB")

@@ -31,6 +31,7 @@ class Subject:
     path: Path
     given: dict[str, Any]
     timeout: float
+    tolerance: float | None = None
 
     @cached_property
     def model(self) -> onnx.ModelProto:
@@ -74,7 +75,7 @@ class Subject:
         return is_quantised or any(tensor.data_type == tensor.FLOAT16 for tensor in self.model.graph.initializer)
 
     def agree(self, expected: Sequence[np.ndarray], actual: Sequence[np.ndarray]) -> bool:
-        tolerance = COARSE_TOLERANCE if self.rounds_coarsely else TOLERANCE
+        tolerance = self.tolerance or (COARSE_TOLERANCE if self.rounds_coarsely else TOLERANCE)
         return len(expected) == len(actual) and all(
             _close(np.asarray(a), np.asarray(b), tolerance) for a, b in zip(expected, actual, strict=True)
         )
@@ -96,8 +97,8 @@ def folder_parser(description: str | None) -> argparse.ArgumentParser:
         "--inputs",
         type=Path,
         metavar="FILE.json",
-        help='{STEM: {"inputs": [{INPUT: SHAPE or {"value": VALUE}}]}}; the first set is used '
-        "(default: inputs.json in the folder, if there is one)",
+        help='{STEM: {"inputs": [{INPUT: SHAPE or {"value": VALUE}}], "tolerance": SHARE}}; the first set '
+        "of inputs is used, and all keys are optional (default: inputs.json in the folder, if there is one)",
     )
     parser.add_argument("--only", nargs="+", metavar="NAME", help="models' file names without .onnx")
     add_timeout_option(parser)
@@ -111,8 +112,12 @@ def subjects(args: argparse.Namespace) -> Iterator[Subject]:
         raise SystemExit(f"there is no {missing[0]}.onnx in {args.folder}")
     inputs = args.inputs or args.folder / "inputs.json"
     entries = json.loads(inputs.read_text()) if args.inputs or inputs.exists() else {}
-    given = {name: entry["inputs"][0] for name, entry in entries.items() if entry.get("inputs")}
-    return (Subject(paths[name], given.get(name, {}), args.timeout) for name in args.only or paths)
+
+    def subject(name: str) -> Subject:
+        entry = entries.get(name, {})
+        return Subject(paths[name], (entry.get("inputs") or [{}])[0], args.timeout, entry.get("tolerance"))
+
+    return map(subject, args.only or paths)
 
 
 @contextmanager
