@@ -1,6 +1,7 @@
 """The commands, and the exit codes: 0 for success, 1 if models differ, 2 for bad usage or a bad file."""
 
 import json
+import os
 import sys
 import time
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ import click
 
 from . import summaries
 from .options import choice_options, deep_option, interface_options, output_options
-from .terminal import progress, say, table
+from .terminal import echo, progress, say, table
 
 DIFFERENT, BAD_INPUT, INTERRUPTED = 1, 2, 130
 TARGETS = """\b
@@ -155,17 +156,20 @@ def _check_destinations(model: str, output: str | None, page: str | None, *, for
     """Saving checks all this too, but only after the work is done."""
     from pathlib import Path
 
-    for path in map(Path, filter(None, (output, page))):
+    for path in (Path(name) for name in (output, page) if name is not None):
         if not path.parent.is_dir():
             raise click.UsageError(f"the folder {path.parent} does not exist; create it first")
-    if output and page and Path(output).resolve() == Path(page).resolve():
+        if path.is_dir():
+            raise click.UsageError(f"{path} is a folder; name a file inside it")
+    others = [model, output, f"{output}.data"] if output else [model]
+    if page and os.path.realpath(page) in map(os.path.realpath, others):
         raise click.UsageError("the model and the report would be the same file; name two")
     if output and not force and Path(output).exists() and Path(model).exists() and Path(output).samefile(model):
         raise click.UsageError(f"{output} is the input; name another file, or pass --force")
 
 
 def _print_json(content: dict[str, Any]) -> None:
-    click.echo(json.dumps(content, indent=2))
+    echo(json.dumps(content, indent=2))
 
 
 def run(arguments: Sequence[str] | None = None) -> int:
@@ -180,6 +184,10 @@ def run(arguments: Sequence[str] | None = None) -> int:
         return _fail("interrupted; no file was left half written", INTERRUPTED)
     except MemoryError:
         return _fail("out of memory; pass --no-verify, or smaller sizes with --input-shape", BAD_INPUT)
+    except OSError as error:
+        return _fail(
+            f"cannot use {error.filename or 'a file'}: {error.strerror}; check the path and the disk", BAD_INPUT
+        )
     except Exception as error:
         import layoutopt
 

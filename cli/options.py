@@ -42,7 +42,7 @@ def _load_array(entry: str) -> tuple[str, Any]:
         array = np.load(path, allow_pickle=False)
     except OSError as error:
         raise click.BadParameter(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, EOFError, MemoryError):
+    except Exception:  # numpy lets through whatever its parsers raise
         array = None
     if not isinstance(array, np.ndarray):
         raise click.BadParameter(f"{path} is not a .npy file; write it with numpy.save")

@@ -79,11 +79,13 @@ def show_explanation(report: Report) -> None:
         (count, count * entry.bytes, list(entry.perm), entry.tensor, entry.reason) for count, entry in report.rows()
     ]
     table([("count", "bytes", "perm", "tensor"), *(row[:4] for row in rows)], ">><<", details=[row[4] for row in rows])
+    if report.after.transposes == report.after.wrapper_transposes:
+        return
     say()
     say(
         "What would help:"
         if report.hints
-        else "No other target, and no other layout of one input or output, leaves less."
+        else "Neither another target nor the layout of an input or output named above leaves less."
     )
     _hints(report, "  ")
 

@@ -22,7 +22,15 @@ def printable(text: str) -> str:
 def say(text: str = "", *, err: bool = False, **style: Any) -> None:
     encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
     line = printable(text).encode(encoding, "backslashreplace").decode(encoding)
-    click.echo(click.style(line, **style) if style and not os.environ.get("NO_COLOR") else line, err=err)
+    echo(click.style(line, **style) if style and not os.environ.get("NO_COLOR") else line, err=err)
+
+
+def echo(text: str, *, err: bool = False) -> None:
+    """A reader that stops early, as `head` does, must not change the exit code."""
+    try:
+        click.echo(text, err=err)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), (sys.stderr if err else sys.stdout).fileno())
 
 
 def table(rows: Sequence[Sequence[object]], align: str, details: Sequence[str] = ()) -> None:
@@ -80,10 +88,12 @@ def progress(*, quiet: bool, verbose: bool) -> Iterator[None]:
         yield
         return
     logger, handler = logging.getLogger("layoutopt"), _Log() if verbose else _StatusLine()
+    level = logger.level
     logger.setLevel(logging.DEBUG if verbose else logging.INFO)
     logger.addHandler(handler)
     try:
         yield
     finally:
         logger.removeHandler(handler)
+        logger.setLevel(level)
         handler.close()

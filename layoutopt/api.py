@@ -21,11 +21,11 @@ from layoutopt.choice.plan import Strategy
 from layoutopt.errors import MismatchError, UsageError
 from layoutopt.files import ModelLike, Source
 from layoutopt.graph.model import Array, Value
-from layoutopt.graph.reading import read
 from layoutopt.graph.writing import write
 from layoutopt.ops.definitions import add_definitions
 from layoutopt.pipeline import Options, Outcome
 from layoutopt.prepare.boundary import Boundary, Layouts, resolve
+from layoutopt.prepare.validity import blaming_invalid
 from layoutopt.report.hints import find_hints
 from layoutopt.report.report import Report
 from layoutopt.targets.target import Target, TargetLike
@@ -148,7 +148,8 @@ def verify(
     first, settings = _open(a, input_layouts, output_layouts, input_shapes, input_data, **checks)
     second = _load(b)
     for source in (first, second):
-        read(source)  # a broken graph is bad input, not a difference
+        with _collector_paused(), blaming_invalid(source):
+            pipeline.read_and_infer(source, {})  # a broken graph is bad input, not a difference
     return compare(first, second, settings)
 
 
@@ -183,7 +184,7 @@ def _options(settings: Settings, target: TargetLike, strategy: Strategy, inline:
 
 
 def _solve(source: Source, options: Options, hint_budget: int | None) -> Result:
-    with _collector_paused():
+    with _collector_paused(), blaming_invalid(source):
         outcome = pipeline.run(source, options)
         attempts = None if hint_budget is None else hint_budget // max(1, outcome.before.nodes)
         hints = find_hints(source, options, outcome, attempts)

@@ -2,7 +2,10 @@
 
 
 class LayoutoptError(Exception):
-    """The base of all our errors."""
+    """The base of all our errors. Line breaks and control characters in a model's names are spelled out."""
+
+    def __str__(self) -> str:
+        return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in super().__str__())
 
 
 class UsageError(LayoutoptError):

@@ -64,6 +64,7 @@ def run(source: Source, options: Options) -> Outcome:
     if spatial or options.boundary != Boundary():
         channels_last.wrap(graph, spatial)
         change_layouts(graph, options.boundary)
+        drop_unread(graph, constants_only=True)
         infer(graph)
 
     plan, optimal = _improve(graph, options, notes)

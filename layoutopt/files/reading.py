@@ -14,6 +14,7 @@ from layoutopt.files.source import Source
 from layoutopt.files.text import looks_like_text, parse_text
 
 ModelLike = onnx.ModelProto | str | os.PathLike[str]
+_POSSIBLE_OPSETS = range(2**31)
 
 
 def load(model: ModelLike) -> Source:
@@ -98,3 +99,6 @@ def _require_parts(model: onnx.ModelProto, label: str) -> None:
         raise ModelError(f"{label} has no graph, so it is truncated or not an ONNX model; download or export it again")
     if not model.opset_import:
         raise ModelError(f"{label} imports no opset, so it is truncated or incomplete; download or export it again")
+    for entry in [*model.opset_import, *(entry for function in model.functions for entry in function.opset_import)]:
+        if entry.version not in _POSSIBLE_OPSETS:
+            raise ModelError(f"{label} imports opset {entry.version}, so it is corrupt; download or export it again")

@@ -47,11 +47,17 @@ def _ranks(infos: Iterable[onnx.ValueInfoProto]) -> Ranks:
     return {name: len(tensor.shape.dim) if tensor.HasField("shape") else None for name, tensor in tensors.items()}
 
 
-def _vectors(role: str, layouts: Layouts, ranks: Ranks) -> dict[str, PermuteVector]:
+def _as_texts(layouts: object) -> list[str]:
+    """As on the command line. What has the wrong type becomes a text that is refused."""
     if isinstance(layouts, Mapping):
-        layouts = [f"{name}:{how if isinstance(how, str) else ':'.join(how)}" for name, how in layouts.items()]
+        pairs = {name: how if isinstance(how, tuple | list) else [how] for name, how in layouts.items()}
+        return [":".join(map(str, [name, *how])) for name, how in pairs.items()]
+    return list(map(str, layouts if isinstance(layouts, Iterable) and not isinstance(layouts, str) else [layouts]))
+
+
+def _vectors(role: str, layouts: Layouts, ranks: Ranks) -> dict[str, PermuteVector]:
     vectors: dict[str, PermuteVector] = {}
-    for text in [layouts] if isinstance(layouts, str) else layouts:
+    for text in _as_texts(layouts):
         *prefix, old, new = text.rsplit(":", 2) if ":" in text else (text, "")
         old, new = old.lower(), new.lower()
         if not old.isalpha() or len(set(old)) != len(old) or sorted(old) != sorted(new):

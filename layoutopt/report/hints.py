@@ -57,7 +57,7 @@ def _ideas(options: Options, outcome: Outcome) -> Iterator[_Idea]:
     for suspect in outcome.suspects:
         blame[suspect._replace(bytes=0)] += suspect.bytes
     changes = [idea for suspect, _ in blame.most_common(MAX_SUSPECTS) if (idea := _remove(suspect, options, outcome))]
-    others = [Target.load(name) for name in ("nchw", "nhwc", "onnx") if name != options.target.name]
+    others = [target for target in map(Target.load, ("nchw", "nhwc", "onnx")) if target != options.target]
     targets = [_Idea(f"--target {t.name}", f"for {t.runtime}", replace(options, target=t)) for t in others]
     if outcome.graph.functions and not options.target.channels_last:
         inlining = replace(options, target=replace(options.target, inline=True))

@@ -81,11 +81,11 @@ def _built_in(name: str) -> Target:
 
 
 def _from_file(path: Path) -> Target:
-    if not path.is_file():
+    if not os.path.isfile(path):  # noqa: PTH113  # Path.is_file raises for a name that is too long
         raise UsageError(f"unknown target `{path}`; choose {', '.join(BUILT_IN)}, or give the path of a TOML profile")
     try:
         return _from_profile(tomllib.loads(path.read_text("utf-8-sig")), path.stem, "onnx")
-    except (OSError, UnicodeError, tomllib.TOMLDecodeError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise UsageError(f"cannot read the profile {path} as UTF-8 TOML: {error}") from None
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 import onnx
 
+from layoutopt.errors import CannotVerifyError
+
 Shape = tuple[int, ...]
 Dims = tuple[int | str, ...]  # a string names a free size
 Value = Any  # what onnxruntime takes and gives: an array, a list of values, a dict, or None
@@ -29,7 +31,11 @@ def tensor_type(kind: onnx.TypeProto) -> onnx.TypeProto.Tensor:
 
 
 def dtype_of(kind: onnx.TypeProto) -> np.dtype[Any]:
-    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(tensor_type(kind).elem_type))
+    element = tensor_type(kind).elem_type
+    try:
+        return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(element))
+    except KeyError:
+        raise CannotVerifyError(f"element type {element} is unknown; upgrade onnx, or pass --no-verify") from None
 
 
 def type_name(kind: onnx.TypeProto) -> str:
