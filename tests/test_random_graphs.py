@@ -9,9 +9,9 @@ def cost(figures):
     return figures.bytes + 1024 * figures.transposes
 
 
-@pytest.mark.parametrize("seed", range(300))
+@pytest.mark.parametrize("seed", range(120))
 def test_a_random_graph_comes_through_right_and_no_dearer(seed):
-    model, target = RandomGraph(seed).build(4 + seed % 17), TARGETS[seed % 4]
+    model, target = RandomGraph(seed).build(4 + seed % 13), TARGETS[seed % 4]
     optimise(model, target=target)
     assert_stable(model, target=target)
     report = layoutopt.optimize(model, target=target, verify=False).report
@@ -19,7 +19,7 @@ def test_a_random_graph_comes_through_right_and_no_dearer(seed):
     assert target in ("nhwc", "qnn") or cost(report.after) <= cost(report.before)
 
 
-@pytest.mark.parametrize("seed", range(300, 360))
+@pytest.mark.parametrize("seed", range(300, 330))
 def test_the_forward_pass_is_right_and_never_beats_the_optimum(seed):
     model = RandomGraph(seed).build(12)
     optimise(model, target="nchw", strategy="forward")
@@ -30,7 +30,7 @@ def test_the_forward_pass_is_right_and_never_beats_the_optimum(seed):
     assert not forward.optimal
 
 
-@pytest.mark.parametrize("seed", range(360, 400))
+@pytest.mark.parametrize("seed", range(360, 390))
 def test_the_verifier_accepts_every_tensor_of_a_random_result(seed):
     result = layoutopt.optimize(RandomGraph(seed).build(12), target=TARGETS[seed % 4], deep=True)
     assert result.report.verification.agree

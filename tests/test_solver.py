@@ -9,7 +9,7 @@ from onnx import helper
 from random_graphs import RandomGraph
 
 import layoutopt
-from layoutopt.solver import FORBIDDEN, Problem, Shared, Use, solve
+from layoutopt.solver import FORBIDDEN, Effort, Problem, Shared, Use, solve
 
 
 def random_problem(seed, variables, candidates=4, forms=4):
@@ -43,16 +43,23 @@ def test_brute_force_confirms_the_optimum_and_the_fewest_changes(seed, large_tab
     def rating(choice):
         return problem.cost(choice), sum(map(bool, choice))
 
-    solution = solve(problem, large_table=large_table)
+    solution = solve(problem, Effort(table_entries=large_table))
     assert solution.optimal
     assert rating(solution.choice) == min(map(rating, product(*(range(len(costs)) for costs in problem.costs))))
 
 
 def test_a_bound_on_effort_gives_an_allowed_choice_and_says_so():
     problem = random_problem(0, variables=30, candidates=5, forms=5)
-    solution = solve(problem, large_table=1, max_branches=0)
+    solution = solve(problem, Effort(table_entries=1, branches=0))
     assert not solution.optimal
     assert problem.cost(solution.choice) <= problem.cost([0] * 30)
+
+
+def test_a_problem_too_large_for_highs_still_improves():
+    problem = random_problem(1, variables=12, candidates=12, forms=3)
+    solution = solve(problem, Effort(table_entries=20_000, program_columns=0))
+    assert not solution.optimal
+    assert problem.cost(solution.choice) < problem.cost([0] * 12)
 
 
 def fewest_bytes_by_brute_force(model, sizes):

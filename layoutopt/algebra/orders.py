@@ -90,6 +90,8 @@ def factors(order: Order, shape: Shape) -> tuple[Factor, ...] | None:
     if order == LOGICAL:
         return tuple(Factor(axis, size, 1) for axis, size in enumerate(shape) if size != 1)
     strides = _strides(shape)
+    if product(size for size, _ in order) != product(shape):
+        return None
     refined = _refine(order, _cuts([*strides, product(shape), *(stride for _, stride in order)]))
     if refined is None:
         return None
@@ -106,9 +108,13 @@ def _cuts(strides: Iterable[Size]) -> list[Size]:
 def _refine(order: Order, cuts: list[Size]) -> list[tuple[Size, Size]] | None:
     """The digits, cut at each of these strides. That takes each stride to divide the next."""
     sizes = [size for low, high in pairwise(cuts) if (size := quotient(high, low))]
-    if len(sizes) != len(cuts) - 1 or any(size * stride not in cuts for size, stride in order):
+    if len(sizes) != len(cuts) - 1:
         return None
-    spans = [(cuts.index(stride), cuts.index(size * stride)) for size, stride in order] or [(0, len(sizes))]
+    # The digits tile the index, so each one ends where the next larger one starts.
+    place = {cut: index for index, cut in enumerate(cuts)}
+    starts = [place[stride] for _, stride in order] or [0]
+    ends = dict(pairwise([*sorted(starts), len(sizes)]))
+    spans = [(start, ends[start]) for start in starts]
     return [(sizes[index], cuts[index]) for low, high in spans for index in reversed(range(low, high))]
 
 
@@ -136,7 +142,7 @@ def to_vector(order: Order, shape: Shape) -> PermuteVector | None:
 @_memoised
 def move(source: Order, goal: Order) -> Move | None:
     """The Transpose of lowest rank from one order to another, or None if one Transpose cannot do it."""
-    cuts = _cuts(cut for size, stride in source + goal for cut in (stride, size * stride))
+    cuts = _cuts([product(size for size, _ in source or goal), *(stride for _, stride in source + goal)])
     before, after = _refine(source, cuts), _refine(goal, cuts)
     if before is None or after is None:
         return None

@@ -1,7 +1,10 @@
 """The graph without its Transposes: which node makes each tensor, and which ones read it, through any view."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
+
+import networkx as nx
 
 from layoutopt.algebra.orders import Order
 from layoutopt.choice.candidates import Candidate, Limits, Port, Space
@@ -40,9 +43,11 @@ class Network:
         self.shuffles = find_shuffles(graph, target)
         self.sites: dict[Node, Site] = {}
         """Only nodes that a Transpose can affect ever get one."""
-        self.readers: dict[Value, list[tuple[Node, int]]] = {}
+        self.flow: nx.MultiDiGraph[Value | Node] = nx.MultiDiGraph()
+        """An edge from each root to each node that reads it, keyed by the slot. Constants have no layout to pass on."""
         self.exports: dict[Value, list[Export]] = {}
         self._spaces: dict[tuple[str, tuple[Signature, ...], tuple[Port | None, ...], int], Space] = {}
+        self._highest_rank = 0
         self._link()
         self.limits = self._limits(target)
 
@@ -53,7 +58,10 @@ class Network:
                 continue
             for slot, value in enumerate(node.inputs):
                 if value:
-                    self.readers.setdefault(views[value].root if value in views else value, []).append((node, slot))
+                    root = views[value].root if value in views else value
+                    self._highest_rank = max(self._highest_rank, len(root.shape or ()))
+                    if not root.weight:
+                        self.flow.add_edge(root, node, slot)
         for scope in self.graph.main.scopes():
             for value, _ in scope.outputs:
                 view = self.views[value]
@@ -61,7 +69,7 @@ class Network:
 
     def _limits(self, target: Target) -> Limits:
         """A compiler that takes the model may still refuse a rank higher than any in it."""
-        highest = max((len(value.shape or ()) for value in [*self.readers, *self.exports]), default=0)
+        highest = max([self._highest_rank, *(len(value.shape or ()) for value in self.exports)])
         first = next((value.shape[0] for value, _ in self.graph.main.inputs if value.shape and not value.weight), 1)
         return Limits(target, min(highest, target.max_rank or highest), None if first == 1 else first)
 
@@ -69,7 +77,7 @@ class Network:
         if site := self.sites.get(node):
             return site
         operands = node.inputs + node.outputs
-        views = [value and self.views[value] for value in operands]
+        views = [self.views[value] if value else None for value in operands]
         ways = tuple(signatures(node, self.graph.opset))
         if ways and not self._can_move(node, ways[0]):
             ways = ()
@@ -83,7 +91,7 @@ class Network:
         )
         key = (node.op_type, ways, ports, len(node.inputs))
         space = self._spaces.get(key) or self._spaces.setdefault(key, Space(*key, self.limits))
-        site = self.sites[node] = Site(node, space, [view and view.root for view in views], [space.original])
+        site = self.sites[node] = Site(node, space, [view.root if view else None for view in views], [space.original])
         return site
 
     def _can_move(self, node: Node, way: Signature) -> bool:
@@ -96,5 +104,6 @@ class Network:
 
     def users(self, root: Value) -> list[tuple[Site, int]]:
         """The readers to which the layout matters."""
-        sites = [(self.site(node), slot) for node, slot in self.readers.get(root, ())]
+        readers = cast("Mapping[Node, Iterable[int]]", self.flow.succ.get(root, {}))
+        sites = [(self.site(node), slot) for node, slots in readers.items() for slot in slots]
         return [(site, slot) for site, slot in sites if site.space.original.forms[slot] is not None]

@@ -79,7 +79,7 @@ class _Reader:
             scope.initializers[value] = sparse
         defaults = dict(own)
         for info in scope.proto.input:
-            value = defaults.pop(info.name, None) or _define(Value(info.name, scope), own)
+            value = defaults.pop(info.name) if info.name in defaults else _define(Value(info.name, scope), own)
             if self.source.proto.ir_version >= 4:
                 value.weight = None
             scope.inputs.append((value, info))

@@ -53,10 +53,10 @@ class Conversions:
     def _route(self, start: Shape, source: Order, goal: Order, end: Shape | None) -> tuple[Shape, PermuteVector]:
         """The shape to transpose and the perm, chosen for the fewest Reshapes around them."""
         max_rank = self._network.limits.max_rank
-        perm = orders.perm_between(source, start, goal)
-        direct = None if perm is None else (start, (end and orders.place_units(perm, start, end)) or perm)
-        if direct and (len(start) <= max_rank or orders.permute(*direct) == end):
-            return direct
+        if perm := orders.perm_between(source, start, goal):
+            perm = orders.place_units(perm, start, end or ()) or perm
+            if len(start) <= max_rank or orders.permute(start, perm) == end:
+                return start, perm
         if end and len(end) <= max_rank and (back := orders.perm_between(goal, end, source)):
             return orders.permute(end, back), orders.invert(back)
         move = orders.move(source, goal)

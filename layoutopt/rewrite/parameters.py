@@ -29,7 +29,7 @@ class ParameterEditor:
     def __init__(self, node: Node, inputs: list[Value | None], frame: Frame, layout: Layout, builder: Builder) -> None:
         self.inputs, self.attributes = inputs, node.attributes
         self._node, self._frame, self._builder = node, frame, builder
-        self._stored = {slot: frame.labels(slot, layout) for slot in frame.operands}
+        self._stored = {slot: frame.labels(slot, layout) for slot in frame.operands if frame.signature.parameters}
         for parameter in frame.signature.parameters:
             self._edit(parameter)
 

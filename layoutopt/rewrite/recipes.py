@@ -100,9 +100,7 @@ def _gemm(job: Job) -> Value:
         operands.append(job.operand(2))
     elif job.builder.opset < 11:
         operands.append(job.builder.scalar(0, operands[0].dtype, "zero"))
-    attributes = {
-        name: job.node.attributes.get(name) for name in ("alpha", "beta") if name in job.node.attributes.values
-    }
+    attributes = {name: value for name, value in job.node.attributes.values.items() if name in ("alpha", "beta")}
     attributes |= {name: 1 for name, flip in zip(("transA", "transB"), flips, strict=True) if flip}
     return job.finish("Gemm", operands, (width, rows) if swap else (rows, width), **attributes)
 

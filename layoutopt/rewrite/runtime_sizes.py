@@ -84,7 +84,7 @@ class RuntimeSizes:
         """The sizes as a one-dimensional int64 tensor."""
         key = (self._builder.scope, sizes)
         if key not in self._computed:
-            parts = []
+            parts: list[Value] = []
             for _, group in groupby(sizes, lambda size: isinstance(size, int)):
                 run = tuple(group)
                 numbers = fixed(run)

@@ -67,8 +67,8 @@ def _softmax(node: Node, opset: int) -> list[Signature]:
 
 def _reverse_sequence(node: Node, opset: int) -> list[Signature]:
     labels = labels_of(node)
-    batch, time = pick(labels, [node.attributes.get("batch_axis", 1), node.attributes.get("time_axis", 0)])
-    parameters = (Axis("batch_axis", batch), Axis("time_axis", time))
+    defaults = {"batch_axis": 1, "time_axis": 0}
+    parameters = tuple(Axis(name, pick(labels, [node.attributes.get(name, axis)])) for name, axis in defaults.items())
     return [Signature((labels,), (labels,), parameters, whole="ab", pattern=f"[(ab)({labels[2:]})]")]
 
 

@@ -52,6 +52,7 @@ class Frame:
         self._whole = {*signature.whole, *(label for label, sizes in lengths.items() if len(sizes) > 1)}
         self._pattern = patterns.parse(signature.pattern or f"({''.join(lengths)})")
         self._orders: dict[tuple[int, Layout], Order] = {}
+        self._shapes: dict[tuple[int, Layout], Shape] = {}
         self.own_layout: Layout = tuple(map(Piece, self._pattern.labels()))
 
     def _bind(self, slot: int, labels: str, shape: Shape) -> None:
@@ -96,11 +97,13 @@ class Frame:
         return "".join([label for label, _ in self._runs(slot, layout)])
 
     def shape(self, slot: int, layout: Layout) -> Shape:
-        shape = tuple(size for _, size in self.axes(slot, layout))
-        sizes, rank, _ = self.operands[slot]
-        while rank < len(sizes) and len(shape) > rank and shape[0] == 1:  # broadcasting puts these back
-            shape = shape[1:]
-        return shape
+        if (slot, layout) not in self._shapes:
+            shape = tuple(size for _, size in self.axes(slot, layout))
+            sizes, rank, _ = self.operands[slot]
+            while rank < len(sizes) and len(shape) > rank and shape[0] == 1:  # broadcasting puts these back
+                shape = shape[1:]
+            self._shapes[slot, layout] = shape
+        return self._shapes[slot, layout]
 
     def layouts(self, slot: int, order: Order, *, every: bool) -> Iterator[Layout]:
         """Layouts that store one operand in this order. Axes that it lacks go near their old place, or everywhere."""
@@ -147,6 +150,8 @@ class Frame:
 
     def fit(self, slot: int, layout: Layout, shape: Shape) -> Layout:
         """The same layout with its size-1 axes placed so that an operand has this shape, if that can be done."""
+        if self.shape(slot, layout) == shape:
+            return layout
         units = [piece for piece in layout if self.operands[slot].sizes.get(piece.label) == 1]
         others = [piece for piece in layout if piece not in units]
         if shape.count(1) != len(units) or len(shape) != len(layout) or len(set(units)) != len(units):

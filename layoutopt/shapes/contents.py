@@ -1,5 +1,6 @@
 """Follows small tensors element by element: shapes, and the arithmetic that exporters do on them."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -31,11 +32,13 @@ def elements(value: Value | None) -> list[Size] | None:
 
 def follow(node: Node, expressions: Expressions) -> Array | None:
     """The contents of the node's result, if they can be told."""
+    if node.op_type not in ("Shape", "Size") and all(value is None or value.contents is None for value in node.inputs):
+        return None
     result = node.outputs[0] if node.outputs else None
     if result is None or result.shape is None or result.dtype not in FOLLOWED_TYPES:
         return None
     shape = fixed(result.shape)
-    if shape is None or not 0 < np.prod(shape, dtype=float) <= MAX_ELEMENTS:
+    if shape is None or not 0 < math.prod(shape) <= MAX_ELEMENTS:
         return None
     try:
         with np.errstate(all="raise"):

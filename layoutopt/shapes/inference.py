@@ -87,9 +87,9 @@ class _Inference:
             if node.op_type == "Constant" and node.outputs and node.outputs[0] and node.result.weight:
                 _describe_constant(node.result)
                 continue
-            for value, facts in zip(node.outputs, self._facts(node), strict=False):
-                if value:
-                    self._assign(value, facts, node)
+            for output, facts in zip(node.outputs, self._facts(node), strict=False):
+                if output:
+                    self._assign(output, facts, node)
             if node.op_type in contents.FOLLOWED and not node.domain and node.outputs and node.outputs[0]:
                 node.result.contents = contents.follow(node, self.expressions)
 

@@ -7,11 +7,13 @@ import onnx
 from onnx import helper, numpy_helper
 
 from layoutopt.algebra.sizes import Product, Size
+from layoutopt.graph.dtypes import INDICES
 from layoutopt.graph.model import Graph, Node, Value
 from layoutopt.shapes.checks import check_axes
 
 Partial: TypeAlias = tuple[Size | None, ...]
 """A shape with gaps."""
+_SIZED_BY_FLOATS = frozenset({"OneHot", "Range", "Resize", "Upsample"})
 
 
 class Facts(NamedTuple):
@@ -32,7 +34,7 @@ class StandardInference:
     def __call__(self, node: Node) -> list[Facts] | None:
         """None if ONNX does not know the operator, or takes the node for invalid."""
         overload = node.proto.overload if node.domain and node.proto else ""
-        inputs = tuple([value and (value.dtype, value.shape, value.container, _key(value)) for value in node.inputs])
+        inputs = tuple([v and (v.dtype, v.shape, v.container, _telling(node, v) and _bytes(v)) for v in node.inputs])
         question = (node.domain, node.op_type, overload, node.attributes.key, len(node.outputs), inputs)
         if question not in self._answers:
             if node.scope.parent is None:  # a branch may be invalid for inputs that never take it
@@ -57,7 +59,8 @@ class StandardInference:
             else:
                 proto = helper.make_node(node.op_type, names, outputs, domain=node.domain)
                 proto.attribute.extend(node.attributes.protos)
-                data = {name: numpy_helper.from_array(v.numbers) for name, v in given.items() if v.numbers is not None}
+                known = {name: value.numbers for name, value in given.items() if _telling(node, value)}
+                data = {name: numpy_helper.from_array(array) for name, array in known.items() if array is not None}
                 schema = onnx.defs.get_schema(node.op_type, self._graph.opsets.get(node.domain, 0), node.domain)
                 imports = [helper.make_opsetid(*entry) for entry in self._graph.opsets.items()]
                 found = onnx.shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=imports)
@@ -90,6 +93,11 @@ class StandardInference:
         return Facts(dtype, tuple(None if isinstance(size, int) and size < 0 else size for size in sizes))
 
 
-def _key(value: Value) -> bytes | None:
+def _telling(node: Node, value: Value) -> bool:
+    """Whether the value's numbers may decide a shape. Leaving out biases lets similar layers share an answer."""
+    return value.contents is not None and (value.dtype in INDICES or node.op_type in _SIZED_BY_FLOATS)
+
+
+def _bytes(value: Value) -> bytes | None:
     numbers = value.numbers
     return None if numbers is None else numbers.tobytes()

@@ -126,10 +126,10 @@ def _window(node: Node, expressions: Expressions) -> Partial:
     result: list[Size | None] = [batch, weight[0] if weight else channels]
     for axis, size in enumerate(space):
         stride, dilation = get("strides", [1] * count)[axis], get("dilations", [1] * count)[axis]
-        if not isinstance(kernel[axis], int):
+        if not isinstance(reach := kernel[axis], int):
             raise NotProvenError
         before, after = (pads[axis], pads[axis + count]) if mode == "NOTSET" else (0, 0)
-        slack = -1 if mode.startswith("SAME") else before + after - (kernel[axis] - 1) * dilation - 1
+        slack = -1 if mode.startswith("SAME") else before + after - (reach - 1) * dilation - 1
         steps = expressions.divide(expressions.add(size, slack + (stride - 1) * get("ceil_mode", 0)), stride)
         # Rounding up can start a window in the padding. Runtimes and opsets disagree on whether that one counts.
         is_disputed = get("ceil_mode") and not (

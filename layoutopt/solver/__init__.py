@@ -5,6 +5,6 @@ the narrow parts exactly, and HiGHS gets what is too wide for it.
 """
 
 from layoutopt.solver.problem import FORBIDDEN, Problem, Shared, Use
-from layoutopt.solver.solve import Solution, solve
+from layoutopt.solver.solve import Effort, Solution, solve
 
-__all__ = ["FORBIDDEN", "Problem", "Shared", "Solution", "Use", "solve"]
+__all__ = ["FORBIDDEN", "Effort", "Problem", "Shared", "Solution", "Use", "solve"]

@@ -33,7 +33,6 @@ def solve_with_highs(
         count += len(costs[-1])
 
     highs = highspy.Highs()
-    # Effort is bounded by work and not by the clock, so that every machine writes the same file.
     options = {"output_flag": False, "mip_rel_gap": 0.0, "mip_abs_gap": 0.5 / unit, "mip_max_nodes": max_branches}
     for name, value in options.items():
         highs.setOptionValue(name, value)

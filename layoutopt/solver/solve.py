@@ -1,5 +1,6 @@
 """Elimination first, HiGHS for the rest."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import networkx as nx
@@ -9,8 +10,13 @@ from layoutopt.solver.integer_program import solve_with_highs
 from layoutopt.solver.problem import Problem
 from layoutopt.solver.tables import SMALL_TABLE, Table, tabulate
 
-LARGE_TABLE = 1 << 17
-MAX_BRANCHES = 500
+
+class Effort(NamedTuple):
+    """Bounds on work, not on the clock, so that every machine makes the same choice."""
+
+    table_entries: int = 1 << 19
+    program_columns: int = 100_000
+    branches: int = 500
 
 
 class Solution(NamedTuple):
@@ -18,28 +24,46 @@ class Solution(NamedTuple):
     optimal: bool
 
 
-def solve(problem: Problem, *, large_table: int = LARGE_TABLE, max_branches: int = MAX_BRANCHES) -> Solution:
+def solve(problem: Problem, effort: Effort | None = None) -> Solution:
     """The choice never costs more than candidate 0 everywhere."""
+    effort = effort or Effort()
     tables, sizes, unit = tabulate(problem)
     choice, optimal = [0] * len(sizes), True
     # Large tables would swamp HiGHS, so they are tried only on parts that they finish off.
-    first_steps, left = eliminate(tables, sizes, min(SMALL_TABLE, large_table))
+    first_steps, left = eliminate(tables, sizes, min(SMALL_TABLE, effort.table_entries))
     for part in _independent_parts(left):
-        steps, too_wide = eliminate(part, sizes, large_table)
-        if not too_wide:
-            substitute(steps, choice)
+        if _eliminate_all(part, sizes, effort, choice):
             continue
-        picks, proved = solve_with_highs(part, sizes, unit, max_branches)
+        is_small = sum(table.costs.size for table in part) <= effort.program_columns
+        picks, proved = solve_with_highs(part, sizes, unit, effort.branches) if is_small else ({}, False)
         optimal &= proved
         for variable, pick in picks.items():
             choice[variable] = pick
+        if not picks:
+            _best_of_the_first_candidates(part, sizes, effort, choice)
     substitute(first_steps, choice)
     choice, original = choice[: len(problem.costs)], [0] * len(problem.costs)
     return Solution(choice if optimal else min(original, choice, key=problem.cost), optimal)
 
 
+def _eliminate_all(tables: list[Table], sizes: Sequence[int], effort: Effort, choice: list[int]) -> bool:
+    steps, too_wide = eliminate(tables, sizes, effort.table_entries)
+    if not too_wide:
+        substitute(steps, choice)
+    return not too_wide
+
+
+def _best_of_the_first_candidates(tables: list[Table], sizes: Sequence[int], effort: Effort, choice: list[int]) -> None:
+    """The last resort: halve the candidates until elimination gets through. Likelier ones come first."""
+    most = max(sizes)
+    while (most := most // 2) > 1:
+        cut = [Table(variables, costs[(slice(most),) * costs.ndim]) for variables, costs in tables]
+        if _eliminate_all(cut, [min(size, most) for size in sizes], effort, choice):
+            return
+
+
 def _independent_parts(tables: list[Table]) -> list[list[Table]]:
-    linked = nx.utils.UnionFind()
+    linked: nx.utils.UnionFind[int] = nx.utils.UnionFind()
     for table in tables:
         linked.union(*table.variables)
     parts: dict[int, list[Table]] = {}

@@ -43,7 +43,7 @@ def tabulate(problem: Problem) -> tuple[list[Table], list[int], int]:
 
 @lru_cache(maxsize=4096)
 def _own_costs(costs: tuple[int, ...], ties: tuple[int, ...], unit: int) -> Costs:
-    return np.array(costs, float) * unit + ties
+    return np.array([cost * unit + tie for cost, tie in zip(costs, ties, strict=True)], float)
 
 
 @lru_cache(maxsize=4096)
