@@ -168,6 +168,9 @@ def _open(
     input_data: Mapping[str, Array] | None,
     **checks: Any,
 ) -> tuple[Source, Settings]:
+    for keyword, given in (("input_shapes", input_shapes), ("input_data", input_data)):
+        if not isinstance(given, Mapping | None):
+            raise UsageError(f"{keyword} is a {type(given).__name__}; pass a dict by the inputs' names")
     source = _load(model)
     boundary = resolve(source.proto, input_layouts, output_layouts)
     settings = Settings(input_shapes or {}, input_data or {}, boundary.inputs, boundary.outputs, **checks)

@@ -9,6 +9,7 @@ import onnx
 
 from layoutopt import ops
 from layoutopt.choice.plan import Plan, Strategy, choose
+from layoutopt.errors import UsageError
 from layoutopt.files import Source
 from layoutopt.graph.model import Graph, Node
 from layoutopt.graph.reading import read
@@ -59,6 +60,7 @@ def run(source: Source, options: Options) -> Outcome:
     if target.inline and graph.functions:
         graph = inline(graph, lambda function: not _is_ours(function))
         infer(graph)
+    allowance = _count_forbidden(graph, target)
     spatial = channels_last.to_wrap(graph, target)
     is_in_form = is_in_form and bool(spatial and channels_last.existing_wrappers(graph, spatial))
     if spatial or options.boundary != Boundary():
@@ -73,6 +75,10 @@ def run(source: Source, options: Options) -> Outcome:
     make_names_unique(graph)
     remaining, suspects = account_for(plan)
     graph, wrappers = _finish(graph, target)
+    if needed := sorted(_count_forbidden(graph, target) - allowance):
+        raise UsageError(
+            f"the form asked for takes {', '.join(needed)}, which the target forbids; allow it in the profile"
+        )
     after = measure(graph, wrappers)
     remaining = _largest_first([*remaining, *after.unexplained])
     outcome = Outcome(graph, before.figures, after.figures, optimal, remaining, suspects, notes)
@@ -125,7 +131,7 @@ def _improve(graph: Graph, options: Options, notes: list[str]) -> tuple[Plan, bo
         log.info("rewriting the graph")
         log.debug("%d nodes change their layout, which saves a cost of %d", len(plan.changes), plan.gain)
         rewritten = rewrite(plan)
-        if needed := _forbidden_but_added(graph, rewritten, options.target):
+        if needed := sorted(_count_forbidden(rewritten, options.target) - _count_forbidden(graph, options.target)):
             notes.append(f"more Transposes could go, but that takes {', '.join(needed)}, which the target forbids")
             break
         graph = rewritten
@@ -133,11 +139,9 @@ def _improve(graph: Graph, options: Options, notes: list[str]) -> tuple[Plan, bo
     return plan, optimal and plan.gain <= 0
 
 
-def _forbidden_but_added(old: Graph, new: Graph, target: Target) -> list[str]:
-    if not target.forbidden:
-        return []
-    before, after = (Counter(node.op_type for node in graph.main.all_nodes()) for graph in (old, new))
-    return sorted(target.forbidden.intersection(after - before))
+def _count_forbidden(graph: Graph, target: Target) -> Counter[str]:
+    nodes = graph.main.all_nodes() if target.forbidden else ()
+    return Counter(node.op_type for node in nodes if node.op_type in target.forbidden and not node.domain)
 
 
 def _finish(graph: Graph, target: Target) -> tuple[Graph, dict[str, Node]]:
@@ -145,7 +149,7 @@ def _finish(graph: Graph, target: Target) -> tuple[Graph, dict[str, Node]]:
     if not target.inline:
         channels_last.define(graph)
         return graph, {}
-    wrappers = channels_last.unwrap(graph)
+    wrappers = channels_last.unwrap(graph, may_quantise=target.forbidden.isdisjoint(channels_last.QUANTISERS))
     make_names_unique(graph)
     graph = inline(graph, _is_ours)
     graph.opsets = {domain: version for domain, version in graph.opsets.items() if domain != CHANNELS_LAST}

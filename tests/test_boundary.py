@@ -65,6 +65,12 @@ def test_a_wrong_layout_is_refused(layouts, message):
         layoutopt.optimize(parse(TWO_INPUTS), input_layouts=layouts)
 
 
+@pytest.mark.parametrize("keyword", ["input_shapes", "input_data"])
+def test_shapes_and_data_go_by_name(keyword):
+    with pytest.raises(UsageError, match="pass a dict"):
+        layoutopt.optimize(parse(TWO_INPUTS), **{keyword: np.ones(3, int)})
+
+
 def test_the_same_layout_changes_nothing():
     model = parse(TWO_INPUTS)
     assert layoutopt.optimize(model, input_layouts="b:abc:abc").model == layoutopt.optimize(model).model

@@ -54,6 +54,14 @@ def test_a_reason_names_the_two_that_disagree():
     assert entry == {"tensor": "image", "perm": [0, 3, 1, 2], "bytes": 32 * 32 * 3 * 4, "reason": reason}
 
 
+@pytest.mark.parametrize("target", ["nhwc", "qnn"])
+def test_a_reason_names_an_operator_as_the_original_does(target):
+    model = parse("(float[1,3,4,5] x) => (float[1,3,4,5] y) { y = Conv(x, w) }", w=(3, 3, 1, 1))
+    reasons = [entry.reason for entry in layoutopt.explain(model, target=target).remaining]
+    assert "input `x` is NCHW, and Conv `y` needs NHWC" in reasons
+    assert all("Conv `y`" in reason for reason in reasons)
+
+
 def test_repeated_layers_fold_into_one_row():
     layer = """c{1} = Conv(x{0}, w)  t{1} = Transpose<perm=[0,2,3,1]>(c{1})
         n{1} = LayerNormalization(t{1}, s)  x{1} = Transpose<perm=[0,3,1,2]>(n{1}) """

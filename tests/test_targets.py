@@ -249,3 +249,31 @@ def test_inline_opens_the_models_own_functions():
     )
     assert layoutopt.explain(model).after.transposes == 2
     assert not optimise(model, left=0, inline=True).functions
+
+
+def convolution_in_a_function(opset):
+    text = f"""(float[1,3,4,5] x) => (float[1,3,4,5] y) {{ y = local.Layer(x, w) }}
+        <domain: "local", opset_import: ["" : {opset}]> Layer (a, k) => (b) {{ b = Conv(a, k) }}"""
+    return parse(text, domains=["local"], w=(3, 3, 1, 1))
+
+
+def test_a_function_of_an_older_opset_is_inlined_where_it_means_the_same():
+    assert operators(optimise(convolution_in_a_function(17), target="qnn"))["Conv"] == 1
+
+
+def test_the_report_says_that_operators_in_a_function_stay_channels_first():
+    (note,) = layoutopt.explain(convolution_in_a_function(18), target="nhwc").notes
+    assert "`Layer`" in note and "--inline" in note
+    assert not layoutopt.explain(convolution_in_a_function(18), target="qnn").notes
+
+
+def test_a_form_that_takes_a_forbidden_operator_is_refused():
+    model = parse("(float[1,3,4,5] x) => (float[1,3,4,5] y) { y = Conv(x, w) }", w=(3, 3, 1, 1))
+    with pytest.raises(UsageError, match="takes Transpose, which the target forbids"):
+        layoutopt.optimize(model, target=Target.load("nhwc", forbidden=["Transpose"]))
+
+
+def test_inlining_adds_no_forbidden_quantisers():
+    model = layoutopt.optimize(SAMPLES / "quantised.onnx", verify=False).model
+    result = optimise(model, target=Target.load("qnn", forbidden=["QuantizeLinear"]), tolerance=0.02)
+    assert operators(result)["QuantizeLinear"] <= operators(model)["QuantizeLinear"]

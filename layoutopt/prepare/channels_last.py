@@ -18,6 +18,8 @@ from layoutopt.rules.signature import NotProvenError, Signature, letters
 from layoutopt.targets.channels_last import DOMAIN, VERSION, definition, function_name, image_rank, standard_operator
 from layoutopt.targets.target import Target
 
+QUANTISERS = ("QuantizeLinear", "DequantizeLinear")
+
 
 def to_wrap(graph: Graph, target: Target) -> dict[Node, int]:
     """The nodes that the target wants channels-last, each with the rank of its image."""
@@ -99,7 +101,7 @@ def define(graph: Graph) -> None:
         graph.opsets = graph.opsets | {DOMAIN: VERSION}
 
 
-def unwrap(graph: Graph) -> dict[Node, Node]:
+def unwrap(graph: Graph, *, may_quantise: bool) -> dict[Node, Node]:
     """Replaces each call by its operator. Returns the Transposes that this adds, each with that operator."""
     flow = graph.dataflow()
     wrappers: dict[Node, Node] = {}
@@ -114,9 +116,9 @@ def unwrap(graph: Graph) -> dict[Node, Node]:
                 continue
             start, vector = len(scope.nodes), orders.invert(orders.channels_last(rank))
             image = builder.add("Transpose", [call.operand()], marked(call.operand().name), perm=list(vector))
-            dequantiser = _exact([call.operand().producer], "DequantizeLinear")
+            dequantiser = _exact([call.operand().producer], "DequantizeLinear") if may_quantise else None
             operator.inputs[0] = _requantised(builder, image, dequantiser) if dequantiser else image
-            readers = [] if exported.intersection(call.outputs) else list(flow.successors(call))
+            readers = list(flow.successors(call)) if may_quantise and exported.isdisjoint(call.outputs) else []
             _append_and_turn_back(builder, operator, vector, _exact(readers, "QuantizeLinear"))
             wrappers |= {node: operator for node in scope.nodes[start:] if node.op_type == "Transpose"}
     return wrappers
@@ -135,12 +137,13 @@ def _requantised(builder: Builder, value: Value, like: Node) -> Value:
 
 def existing_wrappers(graph: Graph, ranks: dict[Node, int]) -> dict[Node, Node]:
     """What `unwrap` would return, had it made this graph. Empty unless each of the operators is wrapped."""
-    flow, wrappers = graph.dataflow(), {}
+    flow = graph.dataflow()
+    wrappers: dict[Node, Node] = {}
 
     def transposes_beside(node: Node, neighbours: Callable[[Node], Iterable[Node]]) -> list[Node]:
         found, queue = [], list(neighbours(node))
         for other in queue:
-            if other.is_a("DequantizeLinear", "QuantizeLinear"):
+            if other.is_a(*QUANTISERS):
                 queue += neighbours(other)
             elif other.is_a("Transpose"):
                 found.append(other)

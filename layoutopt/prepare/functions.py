@@ -14,6 +14,8 @@ from layoutopt.graph.reading import read
 from layoutopt.graph.tidying import make_names_unique
 from layoutopt.graph.writing import write
 
+_ADVICE = "leave out --inline, and choose a target that does not inline"
+
 
 def inline(graph: Graph, selects: Callable[[onnx.FunctionProto], bool]) -> Graph:
     """A graph without the selected functions. Its shapes are still to be inferred."""
@@ -23,13 +25,15 @@ def inline(graph: Graph, selects: Callable[[onnx.FunctionProto], bool]) -> Graph
     make_names_unique(graph)
     imported = {entry.domain: entry.version for function in chosen for entry in function.opset_import}
     draft = write(replace(graph, opsets=graph.opsets | {d: v for d, v in imported.items() if d not in graph.opsets}))
+    for function in filter(selects, draft.proto.functions):
+        _adopt_opset(function, graph.opset)
     try:
         model = _expand(draft.proto, chosen)
     except Exception as error:  # its C++ raises several unrelated types
         reason = str(error).splitlines()[0]
-        raise ModelError(f"cannot inline the model's functions ({reason}); leave out --inline") from None
+        raise ModelError(f"cannot inline the model's functions ({reason}); {_ADVICE}") from None
     if left := [function.name for function in model.functions if selects(function) and _is_called(function, model)]:
-        raise ModelError(f"cannot inline `{left[0]}`, whose opset differs from the model's; leave out --inline")
+        raise ModelError(f"cannot inline `{left[0]}`, whose opset differs from the model's; {_ADVICE}")
     result = read(replace(graph.source, proto=model), {tensor.name: weight for tensor, weight in draft.pending})
     result.samples = graph.samples
     result.functions = [function for function in result.functions if not selects(function)]
@@ -56,6 +60,21 @@ def _expand(model: onnx.ModelProto, chosen: list[onnx.FunctionProto]) -> onnx.Mo
             )
         model = inliner.inline_selected_functions(model, sorted(generation))
     return model
+
+
+def _adopt_opset(function: onnx.FunctionProto, opset: int) -> None:
+    """ONNX's inliner wants the model's opset, even where the function's operators are the same in both."""
+    op_types = {node.op_type for node in nested_nodes(function.node) if not node.domain}
+    for entry in function.opset_import:
+        if not entry.domain and opset and all(_since(op, entry.version) == _since(op, opset) for op in op_types):
+            entry.version = opset
+
+
+def _since(op_type: str, opset: int) -> int | None:
+    try:
+        return onnx.defs.get_schema(op_type, opset).since_version
+    except onnx.defs.SchemaError:
+        return None
 
 
 def _is_called(function: onnx.FunctionProto, model: onnx.ModelProto) -> bool:

@@ -11,9 +11,11 @@ from layoutopt.errors import ModelError
 from layoutopt.files.protos import nested_nodes
 from layoutopt.graph.model import Graph, Node
 from layoutopt.prepare.functions import inline
-from layoutopt.report.reasons import Remaining, Wrapper, entry_for
+from layoutopt.report.reasons import Remaining, Wrapper, entry_for, title_of
 from layoutopt.shapes import infer
 from layoutopt.targets.channels_last import DOMAIN as CHANNELS_LAST
+
+_WRAPS = "it wraps {}, and a channels-last runtime cancels it against its own"
 
 
 @dataclass(frozen=True)
@@ -37,9 +39,7 @@ def measure(graph: Graph, wrappers: Mapping[str, Node] | None = None) -> Measure
     """`wrappers` has the operator that each wrapper stands around, by the name of the wrapper's result."""
     moved = bytes_moved(graph)
     around = [
-        entry_for(
-            node, size, f"it wraps {operator.title}, and a channels-last runtime cancels it against its own", Wrapper
-        )
+        entry_for(node, size, _WRAPS.format(title_of(operator)), Wrapper)
         for node, size in moved.items()
         if (operator := (wrappers or {}).get(node.result.name))
     ]

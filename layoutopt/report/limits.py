@@ -1,7 +1,11 @@
 """Notes on where the input already breaks a limit of the target, or is beyond what the rules know."""
 
+import onnx
+
+from layoutopt.files.protos import nested_nodes
 from layoutopt.graph.model import Graph, Node
 from layoutopt.rules.registry import NEWEST_OPSET, OLDEST_OPSET, signatures
+from layoutopt.targets.channels_last import DOMAIN as CHANNELS_LAST
 from layoutopt.targets.target import Target
 
 
@@ -19,6 +23,9 @@ def broken_limits(graph: Graph, target: Target) -> list[str]:
     note([node for node in nodes if node.op_type in target.forbidden], "forbidden operators")
     picky = [node for node in nodes if node.op_type in target.last_axis]
     note([node for node in picky if _is_off_the_last_axis(node, graph.opset)], "operators off the last axis")
+    hidden = [f.name for f in graph.functions if f.domain != CHANNELS_LAST and _holds(f, target.channels_last)]
+    if hidden and not target.inline:
+        notes.append(f"operators inside the function `{hidden[0]}` stay channels-first; --inline opens it")
     if 0 < graph.opset < OLDEST_OPSET:
         notes.append(
             f"opset {graph.opset} is older than {OLDEST_OPSET}, so no layout was changed; convert the model first"
@@ -28,6 +35,10 @@ def broken_limits(graph: Graph, target: Target) -> list[str]:
             f"opset {graph.opset} is newer than {NEWEST_OPSET}; operators known to have changed were left alone"
         )
     return notes
+
+
+def _holds(function: onnx.FunctionProto, op_types: frozenset[str]) -> bool:
+    return any(node.op_type in op_types and not node.domain for node in nested_nodes(function.node))
 
 
 def _is_off_the_last_axis(node: Node, opset: int) -> bool:

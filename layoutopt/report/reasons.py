@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from layoutopt.algebra import orders
+from layoutopt.algebra.marks import read_mark
 from layoutopt.algebra.orders import LOGICAL, Order, PermuteVector
 from layoutopt.algebra.sizes import Shape
 from layoutopt.choice.network import Network, Site
@@ -14,7 +15,7 @@ from layoutopt.choice.prices import bytes_moved
 from layoutopt.graph.model import Graph, Node, Scope, Value
 from layoutopt.rules.registry import RULES, full_name
 from layoutopt.targets.channels_last import DOMAIN as CHANNELS_LAST
-from layoutopt.targets.channels_last import SPATIAL_OPERATORS
+from layoutopt.targets.channels_last import SPATIAL_OPERATORS, standard_operator
 
 _MAX_VISITS = 256
 _SPACE = {3: "W", 4: "HW", 5: "DHW"}
@@ -48,6 +49,15 @@ class _Obstacle(NamedTuple):
     node: Node | None = None
     suspect: Suspect | None = None
     remark: str = ""
+
+
+def title_of(node: Node) -> str:
+    """The node as the user knows it: not as a channels-last function, and with no marks on its result's name."""
+    operator = (standard_operator(node) if node.domain == CHANNELS_LAST else None) or node
+    name = node.name or next((value.name for value in node.outputs if value), "")
+    while not node.name and (mark := read_mark(name)):
+        name = mark.original
+    return f"{operator.op_type} `{name}`"
 
 
 def entry_for(transpose: Node, size: int, reason: str, kind: type[Remaining] = Remaining) -> Remaining:
@@ -104,7 +114,9 @@ class _Search:
         if maker is None:
             return _at_the_boundary("input", root, root.scope, wanted)
         self._queue.append((*maker, wanted))
-        return self._run() or _Obstacle(maker[0].node.title, maker[0].node, remark="where another layout costs more")
+        return self._run() or _Obstacle(
+            title_of(maker[0].node), maker[0].node, remark="where another layout costs more"
+        )
 
     def downstream(self, root: Value, form: Order) -> _Obstacle:
         self._seen.add(root)
@@ -115,7 +127,7 @@ class _Search:
         self._queue += [(site, slot, LOGICAL) for site, slot in users]
         nearest = users[0][0].node if users else None
         return self._run() or _Obstacle(
-            nearest.title if nearest else "nothing", nearest, remark="where another layout costs more"
+            title_of(nearest) if nearest else "nothing", nearest, remark="where another layout costs more"
         )
 
     def _run(self) -> _Obstacle | None:
@@ -158,10 +170,10 @@ def _at_the_boundary(kind: Literal["input", "output"], value: Value, scope: Scop
 
 def _at_a_node(node: Node, *, is_only_slower: bool) -> _Obstacle:
     if is_only_slower:
-        return _Obstacle(node.title, node, remark="which is slower in onnxruntime otherwise")
+        return _Obstacle(title_of(node), node, remark="which is slower in onnxruntime otherwise")
     if node.domain not in ("", CHANNELS_LAST) and full_name(node) not in RULES:
-        return _Obstacle(node.title, node, Suspect("operator", full_name(node), None, 0), "which has no rule")
-    return _Obstacle(node.title, node)
+        return _Obstacle(title_of(node), node, Suspect("operator", full_name(node), None, 0), "which has no rule")
+    return _Obstacle(title_of(node), node)
 
 
 def _sentence(before: _Obstacle, after: _Obstacle, shape: Shape, perm: PermuteVector | None) -> str:
