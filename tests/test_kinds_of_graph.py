@@ -115,6 +115,19 @@ def test_an_unknown_operator_gets_its_operands_as_they_were():
     ]
 
 
+def test_a_rank_that_only_a_later_perm_gives_away_holds_for_earlier_readers_too():
+    model = parse(
+        """(seq(float[]) s, bool c) => (float[?,?,?] a, float[?,?,?] b) {
+        x = SequenceAt(s, zero)
+        a = If(c) <then_branch = yes () => (float[?,?,?] p) {
+                       t = Transpose<perm=[1,2,0]>(x) u = Transpose<perm=[2,0,1]>(t) p = Add(x, u) },
+                   else_branch = no () => (float[?,?,?] q) { q = Neg(x) }>
+        b = Transpose<perm=[0,2,1]>(x) }""",
+        zero=np.int64(0),
+    )
+    optimise(model, left=1, feeds={"s": [np.arange(24, dtype=np.float32).reshape(2, 3, 4)], "c": np.array(True)})
+
+
 def tokens_and_back(opset, shape):
     """An image becomes tokens, is scaled, and becomes an image again, with its sizes computed as exporters do."""
     return parse(
@@ -168,7 +181,21 @@ def test_a_recurrent_state_fixes_the_batch():
     optimise(model, left=0, feeds=draw_feeds(model, first_size=1))
 
 
-TYPES = "float double float16 int8 uint8 int16 uint16 int32 uint32 int64 uint64 bool string".split()
+TYPES = [
+    "float",
+    "double",
+    "float16",
+    "int8",
+    "uint8",
+    "int16",
+    "uint16",
+    "int32",
+    "uint32",
+    "int64",
+    "uint64",
+    "bool",
+    "string",
+]
 
 
 @pytest.mark.parametrize("dtype", TYPES)

@@ -23,18 +23,18 @@ class Names:
         if twin := self._twins.get((root, view.dequantiser, form, shape)):
             return twin.name
         if view.dequantiser is None:
-            return _marked(root.name, form, root)
+            return _marked(root.name, form, root, shape)
         name = view.dequantiser.result.name
-        return _marked(name, form, root) if view.dequantiser.operand() is root else marked(name)
+        return _marked(name, form, root, shape) if view.dequantiser.operand() is root else marked(name)
 
     def transpose_node(self, root: Value, form: Order, shape: Shape) -> str:
         twin = self._twins.get((root, None, form, shape))
         return twin.producer.name if twin and twin.producer and twin.producer.is_a("Transpose") else ""
 
 
-def _marked(name: str, form: Order, root: Value) -> str:
+def _marked(name: str, form: Order, root: Value, shape: Shape | None) -> str:
     if (vector := orders.to_vector(form, root.shape or ())) is not None:
-        return marked(name, vector)
+        return marked(name, orders.place_units(vector, root.shape or (), shape or ()) or vector)
     move = orders.move(LOGICAL, form)
     factors = move and fixed(move.shape)
     return marked(name, move.perm, factors) if move and factors else marked(name)

@@ -77,6 +77,7 @@ class RuntimeSizes:
             return builder.add("Reshape", [value, builder.integers(numbers, "shape")], shape=shape)
         # 0 and -1 together would be shorter, but fail on an empty tensor.
         spelled = tuple(size if self._can_read(size) else -1 for size in shape)
+        assert spelled.count(-1) <= 1, "every symbol is the length of an axis or an element of a shape somewhere"
         options = {"allowzero": 1} if builder.opset >= 14 and -1 not in spelled else {}
         return builder.add("Reshape", [value, self.vector(spelled)], "", shape, **options)
 

@@ -23,7 +23,7 @@ def check_axes(node: Node, opset: int) -> None:
     perm = node.attributes.get("perm") if node.op_type == "Transpose" else None
     if perm is not None and not is_permutation(perm):
         raise ModelError(f"{node.title} has perm {perm}, which is no permutation; export the model again")
-    if first.shape is None:
+    if first.shape is None or node.scope.parent:  # a branch may be invalid for ranks that never take it
         return
     rank = len(first.shape)
     if perm is not None and len(perm) != rank:

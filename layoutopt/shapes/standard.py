@@ -37,14 +37,11 @@ class StandardInference:
         inputs = tuple([v and (v.dtype, v.shape, v.container, _telling(node, v) and _bytes(v)) for v in node.inputs])
         question = (node.domain, node.op_type, overload, node.attributes.key, len(node.outputs), inputs)
         if question not in self._answers:
-            if node.scope.parent is None:  # a branch may be invalid for inputs that never take it
-                check_axes(node, self._graph.opset)
+            check_axes(node, self._graph.opset)
             self._answers[question] = self._ask(node, overload)
         return self._answers[question]
 
     def _ask(self, node: Node, overload: str) -> list[Facts] | None:
-        if any(value and value.shape is not None and len(value.shape) > 64 for value in node.inputs):
-            return None
         given = {f"in{index}": value for index, value in enumerate(node.inputs) if value}
         types = {name: self._type(value) for name, value in given.items()}
         names = [f"in{index}" if value else "" for index, value in enumerate(node.inputs)]

@@ -73,12 +73,19 @@ def _slice(node: Node, expressions: Expressions) -> Partial:
         return (None,) * len(result)
     for axis, start, end, step in ranges:
         size = result[axis]
-        if (start, step) != (0, 1) or not (end == size or (isinstance(end, int) and end >= _TO_THE_END)):
+        if _runs_back_to_the_start(end, step):
+            result[axis] = unknown(sample(size))
+        elif (start, step) != (0, 1) or not (end == size or (isinstance(end, int) and end >= _TO_THE_END)):
             typical = len(range(sample(size))[sample(start) : sample(end) : step])
             is_fixed = all(isinstance(number, int) for number in (size, start, end))
             key = ("slice", size, start, end, step)
             result[axis] = typical if is_fixed else expressions.named(key, max(1, typical), [size, start, end])
     return tuple(result)
+
+
+def _runs_back_to_the_start(end: Size, step: int) -> bool:
+    """So onnxruntime reads it. To ONNX, such a slice is empty."""
+    return step < 0 and isinstance(end, int) and end >= _TO_THE_END
 
 
 def _pad(node: Node, expressions: Expressions) -> Partial:
@@ -102,7 +109,7 @@ def _resize(node: Node, expressions: Expressions) -> Partial:
     for index, axis in enumerate(axes):
         if sizes:
             result[axis] = sizes[index]
-        elif not scales or crops(node):
+        elif not scales or _crops(node):
             result[axis] = None
         elif scales[index] == int(scales[index]):
             result[axis] = shape[axis] * int(scales[index])
@@ -112,7 +119,7 @@ def _resize(node: Node, expressions: Expressions) -> Partial:
     return tuple(result)
 
 
-def crops(node: Node) -> bool:
+def _crops(node: Node) -> bool:
     return bool(node.attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize")
 
 
@@ -166,13 +173,6 @@ def _matmul(node: Node, expressions: Expressions) -> Partial:
     return broadcast([a[:-2], b[:-2]], expressions) + a[-2:-1] + b[1:][-1:]
 
 
-def recurrent_batch(node: Node) -> int | None:
-    """The batch size of an RNN, GRU or LSTM, if its initial state fixes it."""
-    state = node.input(5)
-    size = state.shape[1] if state and state.shape and len(state.shape) == 3 else None
-    return size if isinstance(size, int) and not node.attributes.get("layout") else None
-
-
 def _our_rows(node: Node, expressions: Expressions) -> Partial:
     result: list[Size | None] = list(shape_of(node))
     result[node.attributes.get("axis", 0)] = node.attributes.get("num_segments", product(shape_of(node, 1)))
@@ -206,4 +206,25 @@ HANDLERS: dict[str, Handler] = {
     "Slice": _slice,
     "Split": _split,
     "Tile": _tile,
+}
+
+
+def _recurrent(node: Node, shape: Partial | None) -> Partial | None:
+    """The initial state fixes the batch size."""
+    state = node.input(5)
+    batch = state.shape[1] if state and state.shape and len(state.shape) == 3 else None
+    is_fixed = shape and isinstance(batch, int) and not node.attributes.get("layout")
+    return (*shape[:-2], batch, shape[-1]) if shape and is_fixed else shape
+
+
+def _unless_backwards(node: Node, shape: Partial | None) -> Partial | None:
+    return None if any(_runs_back_to_the_start(end, step) for _, _, end, step in slices(node) or ()) else shape
+
+
+# Where ONNX's answer is not the runtime's, or not all that can be known. None leaves it to the handler.
+CORRECTIONS: dict[str, Callable[[Node, Partial | None], Partial | None]] = {
+    **dict.fromkeys(POOLS, lambda node, shape: None if node.attributes.get("ceil_mode") else shape),
+    **dict.fromkeys(["GRU", "LSTM", "RNN"], _recurrent),
+    "Resize": lambda node, shape: None if _crops(node) else shape,
+    "Slice": _unless_backwards,
 }
