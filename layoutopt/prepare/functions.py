@@ -73,7 +73,7 @@ def _adopt_opset(function: onnx.FunctionProto, opset: int) -> None:
 def _since(op_type: str, opset: int) -> int | None:
     try:
         return onnx.defs.get_schema(op_type, opset).since_version
-    except onnx.defs.SchemaError:
+    except (onnx.defs.SchemaError, TypeError):  # a damaged name comes as bytes
         return None
 
 
