@@ -237,8 +237,23 @@ def test_an_inlined_quantised_operator_keeps_its_own_quantisers():
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("path", sorted(SAMPLES.glob("*.onnx")), ids=lambda path: path.stem)
 def test_each_sample_verifies_and_is_stable(path, target):
-    assert layoutopt.optimize(path, target=target).report.verified
+    assert layoutopt.optimize(path, target=target, deep=True).report.verified
     assert_stable(path, target=target)
+
+
+def test_a_tensor_that_inlining_rounds_raises_no_false_alarm():
+    text = """(float[1,3,4,5] x) => (float[1,1,1,1] y) { c = Conv(x, w)
+        q = QuantizeLinear(c, scale, zero)  d = DequantizeLinear(q, scale, zero)  y = ReduceMax(d) }"""
+    model = parse(text, w=(3, 3, 1, 1), scale=np.float32(0.25), zero=np.uint8(128))
+    assert layoutopt.optimize(model, target="qnn", deep=True).report.verification.intermediates_compared
+
+
+@pytest.mark.parametrize("first", ["onnx", "qnn"])
+@pytest.mark.parametrize("second", TARGETS)
+def test_our_own_result_is_compared_in_depth_for_another_target(first, second):
+    model = layoutopt.optimize(SAMPLES / "quantised.onnx", target=first, verify=False).model
+    verification = layoutopt.optimize(model, target=second, deep=True).report.verification
+    assert verification.intermediates_compared and not verification.notes
 
 
 def test_inline_opens_the_models_own_functions():

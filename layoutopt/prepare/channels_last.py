@@ -84,7 +84,9 @@ def _append_and_turn_back(builder: Builder, node: Node, vector: PermuteVector, q
     builder.scope.nodes.append(node)
     for old in results:
         value = node.add_output(marked(old.name, vector), old.dtype)
-        value = _requantised(builder, value, quantiser) if quantiser else value
+        if quantiser:
+            value = _requantised(builder, value, quantiser)
+            old.name = "layoutopt_rounded"  # its old name would promise the original's values
         old.producer = builder.add("Transpose", [value], perm=list(orders.invert(vector))).producer
         assert old.producer
         old.producer.outputs = [old]

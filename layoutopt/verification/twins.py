@@ -14,6 +14,8 @@ from layoutopt.verification.ports import Shape, Value
 from layoutopt.verification.program import MOVERS, Program
 
 _MOST_ORDERS_TRIED = 24
+_INVENTED = "layoutopt_"
+"""Each run gives out names that start so afresh, so they say nothing across two models."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ def marked_twins(a: Program, b: Program, output_vectors: Mapping[str, Shape]) ->
             twins.append(Twin(name, name, None if is_unsure else output_vectors.get(name, ())))
         elif twin := _by_mark(name, known):
             twins.append(twin)
-    return [twin for twin in twins if twin.original in a.varying]
+    return [twin for twin in twins if twin.original in a.varying and not twin.original.startswith(_INVENTED)]
 
 
 def _by_mark(name: str, known: set[str]) -> Twin | None:
