@@ -69,6 +69,7 @@ class Space:
         self.original = Candidate(forms, own, own.own_layout if own else ())
         self.slots = [slot for slot, port in enumerate(ports) if port and not port.is_constant and slot not in ignored]
         """The operands whose layout has a price."""
+        self.loose_slots = own.loose_slots() if own and own.long_axes <= MAX_AXES_FOR_EVERY_ORDER else set()
         self._by_forms = {self._priced_forms(self.original): self.original}
         self._candidates: dict[tuple[Frame, Layout], Candidate | None] = {}
         self._matches: dict[tuple[int, Order, bool], list[Candidate]] = {}
@@ -78,21 +79,12 @@ class Space:
 
     def matching(self, slot: int, form: Order, *, every: bool = False) -> list[Candidate]:
         """Candidates that have one operand's root in this form. With `every`, in all orders of the other axes."""
-        key = (slot, form, every and self._has_loose_axes(slot))
+        key = (slot, form, every)
         if key not in self._matches:
             found = sorted(self._derive(*key), key=lambda c: (c.slowdown, c.disruption))
             unique = (self._by_forms.setdefault(self._priced_forms(candidate), candidate) for candidate in found)
             self._matches[key] = list(dict.fromkeys(unique))
         return self._matches[key]
-
-    def _has_loose_axes(self, slot: int) -> bool:
-        own = self._frames[0] if self._frames else None
-        return bool(
-            own
-            and slot in own.operands
-            and own.is_silent_on_some_axis(slot)
-            and own.long_axes <= MAX_AXES_FOR_EVERY_ORDER
-        )
 
     def _derive(self, slot: int, form: Order, every: bool) -> list[Candidate]:
         port = self._ports[slot]

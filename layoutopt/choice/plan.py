@@ -78,7 +78,7 @@ def state_problem(network: Network, tensors: dict[Value, Tensor], sites: list[Si
     for root, (maker, users, forms) in tensors.items():
         exported = [export.form for export in network.exports.get(root, ())]
         original = exported + [site.space.original.forms[slot] or LOGICAL for site, slot in users]
-        for form in original:
+        for form in (LOGICAL, *original):
             forms.setdefault(form, len(forms))
 
         def use(site: Site, slot: int, forms: dict[Order, int] = forms) -> Use:

@@ -4,6 +4,7 @@ from collections import deque
 from typing import NamedTuple
 
 from layoutopt.algebra.orders import LOGICAL, Order
+from layoutopt.choice.candidates import Candidate
 from layoutopt.choice.network import Network, Site
 from layoutopt.graph.model import Value
 
@@ -21,48 +22,56 @@ class Tensor(NamedTuple):
 
 def propagate(network: Network) -> dict[Value, Tensor]:
     """Gives the sites their candidates. Nearer Transposes get to a node first, so theirs survive the cap."""
-    tensors: dict[Value, Tensor] = {}
-    pending: deque[tuple[Tensor, Order]] = deque()
+    wave = _Wave(network)
+    for view in network.views.by_value.values():
+        if not view.root.is_constant and (form := view.own_form) != LOGICAL:
+            wave.reach(view.root, LOGICAL)
+            wave.reach(view.root, form)
+    for root, shuffles in network.shuffles.items():
+        for shuffle in shuffles if root in wave.tensors else ():
+            wave.reach(root, shuffle.source)
+            wave.reach(root, shuffle.goal)
+    # Where an operator drops or adds axes, the best place for those may be any. That is tried once, as it breeds.
+    for site, slot, form in wave.settle():
+        if len(site.candidates) < MAX_CANDIDATES:
+            wave.offer(site, site.space.matching(slot, form, every=True))
+    wave.settle()
+    return wave.tensors
 
-    def reach(root: Value, form: Order) -> None:
-        tensor = tensors.get(root)
+
+class _Wave:
+    def __init__(self, network: Network) -> None:
+        self.tensors: dict[Value, Tensor] = {}
+        self._network = network
+        self._pending: deque[tuple[Tensor, Order]] = deque()
+
+    def reach(self, root: Value, form: Order) -> None:
+        tensor = self.tensors.get(root)
         if tensor is None:
-            tensor = tensors[root] = Tensor(network.maker(root), network.users(root), {})
+            tensor = self.tensors[root] = Tensor(self._network.maker(root), self._network.users(root), {})
         if form not in tensor.forms:
             tensor.forms[form] = len(tensor.forms)
-            pending.append((tensor, form))
+            self._pending.append((tensor, form))
 
-    def spread(tensor: Tensor, form: Order, *, every: bool) -> None:
-        for site, slot in [tensor.maker, *tensor.users] if tensor.maker else tensor.users:
-            space, candidates = site.space, site.candidates
-            if space.original.forms[slot] == form or len(candidates) == MAX_CANDIDATES:
-                continue
-            for candidate in space.matching(slot, form, every=every):
-                if len(candidates) < MAX_CANDIDATES and candidate not in candidates:
-                    candidates.append(candidate)
-                    for other in space.slots:
-                        root, other_form = site.roots[other], candidate.forms[other]
-                        if root and other_form is not None and other_form != space.original.forms[other]:
-                            reach(root, LOGICAL)
-                            reach(root, other_form)
+    def settle(self) -> list[tuple[Site, int, Order]]:
+        """Spreads until nothing is new. Returns the arrivals that left open where some axis goes."""
+        loose = []
+        while self._pending:
+            tensor, form = self._pending.popleft()
+            for site, slot in [tensor.maker, *tensor.users] if tensor.maker else tensor.users:
+                space = site.space
+                if space.original.forms[slot] != form and len(site.candidates) < MAX_CANDIDATES:
+                    self.offer(site, space.matching(slot, form))
+                    if slot in space.loose_slots:
+                        loose.append((site, slot, form))
+        return loose
 
-    def settle() -> list[tuple[Tensor, Order]]:
-        done = []
-        while pending:
-            done.append(pending.popleft())
-            spread(*done[-1], every=False)
-        return done
-
-    for view in network.views.by_value.values():
-        if view.own_form != LOGICAL and not view.root.is_constant:
-            reach(view.root, LOGICAL)
-            reach(view.root, view.own_form)
-    for root, shuffles in network.shuffles.items():
-        for form in (form for shuffle in shuffles for form in (shuffle.source, shuffle.goal) if root in tensors):
-            reach(root, form)
-
-    # Where an operator drops or adds axes, the best place for those may be any. That is tried last, as it breeds.
-    for tensor, form in settle():
-        spread(tensor, form, every=True)
-    settle()
-    return tensors
+    def offer(self, site: Site, candidates: list[Candidate]) -> None:
+        original = site.space.original.forms
+        for candidate in candidates:
+            if candidate not in site.candidates and len(site.candidates) < MAX_CANDIDATES:
+                site.candidates.append(candidate)
+                for slot in site.space.slots:
+                    root, form = site.roots[slot], candidate.forms[slot]
+                    if root and form is not None and form != original[slot]:
+                        self.reach(root, form)

@@ -129,9 +129,9 @@ class Frame:
         way = self.signature
         return not (way.parameters or way.pattern or way.collapsed or way.whole)
 
-    def is_silent_on_some_axis(self, slot: int) -> bool:
-        """Whether the operand's order leaves open where one of the node's axes goes."""
-        return any(self.operands[slot].sizes.get(label, 1) == 1 for label in self._long)
+    def loose_slots(self) -> set[int]:
+        """The operands whose order leaves open where one of the node's axes goes."""
+        return {slot for slot, (sizes, _, _) in self.operands.items() if any(sizes.get(a, 1) == 1 for a in self._long)}
 
     @property
     def long_axes(self) -> int:

@@ -2,12 +2,13 @@
 
 import heapq
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from layoutopt.solver.tables import Table
+from layoutopt.solver.tables import SMALL_TABLE, Costs, Table
 
 
 class Step(NamedTuple):
@@ -35,13 +36,13 @@ def eliminate(tables: Iterable[Table], sizes: Sequence[int], limit: int) -> tupl
     for table in tables:
         add(table)
     queue = sorted((width(variable), variable) for variable in around)
-    steps = []
+    steps, answers = [], _Answers(sizes)
     while queue and queue[0][0] <= limit:
         noted, variable = heapq.heappop(queue)
         if variable not in around or noted != width(variable):
             continue
         bucket = around.pop(variable)
-        step, table = _minimise(variable, sorted(neighbours.pop(variable)), bucket.values(), sizes)
+        step, table = answers.minimise(variable, sorted(neighbours.pop(variable)), bucket.values())
         steps.append(step)
         for other in table.variables:
             neighbours[other].remove(variable)
@@ -53,17 +54,30 @@ def eliminate(tables: Iterable[Table], sizes: Sequence[int], limit: int) -> tupl
     return steps, list({key: table for bucket in around.values() for key, table in bucket.items()}.values())
 
 
-def _minimise(variable: int, scope: list[int], bucket: Iterable[Table], sizes: Sequence[int]) -> tuple[Step, Table]:
-    total: Any = 0
-    for variables, costs in bucket:
-        if len(variables) < len(scope):
-            costs = costs.reshape([sizes[other] if other in variables else 1 for other in scope])
-        total = total + costs
-    axis = scope.index(variable)
-    rest = (*scope[:axis], *scope[axis + 1 :])
-    least = total.min(axis)
-    # Only differences matter, and small numbers stay exact in floating point.
-    return Step(variable, rest, total.argmin(axis).astype(np.uint8)), Table(rest, least - least.min())
+class _Answers:
+    """Layers repeat, and so do their tables. Small results are kept, and equal ones are one object."""
+
+    def __init__(self, sizes: Sequence[int]) -> None:
+        self._sizes = sizes
+        self._by_question: dict[Hashable, tuple[Costs, Costs, list[Costs]]] = {}
+        self._by_content: dict[Hashable, Costs] = {}
+
+    def minimise(self, variable: int, scope: list[int], bucket: Collection[Table]) -> tuple[Step, Table]:
+        axis, sizes = scope.index(variable), self._sizes
+        terms = [costs for _, costs in bucket]
+        shapes = [tuple([sizes[other] if other in variables else 1 for other in scope]) for variables, _ in bucket]
+        question = (axis, *map(id, terms), *shapes)
+        if question in self._by_question:
+            best, least, _ = self._by_question[question]
+        else:
+            total = reduce(np.add, map(np.reshape, terms, shapes))
+            best, least = total.argmin(axis).astype(np.uint8), total.min(axis)
+            least = least - least.min()  # only differences matter, and small numbers stay exact in floating point
+            if total.size <= SMALL_TABLE:
+                least = self._by_content.setdefault((least.shape, least.tobytes()), least)
+                self._by_question[question] = best, least, terms  # holding the terms keeps their ids taken
+        rest = (*scope[:axis], *scope[axis + 1 :])
+        return Step(variable, rest, best), Table(rest, least)
 
 
 def substitute(steps: Sequence[Step], choice: list[int]) -> None:
