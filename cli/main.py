@@ -1,9 +1,11 @@
 """The commands, and the exit codes: 0 for success, 1 if models differ, 2 for bad usage or a bad file."""
 
+import gc
 import json
 import os
 import sys
 import time
+import traceback
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +15,7 @@ from . import summaries
 from .options import choice_options, deep_option, interface_options, output_options
 from .terminal import echo, progress, say, table
 
-DIFFERENT, BAD_INPUT, INTERRUPTED = 1, 2, 130
+DIFFERENT, BAD_INPUT, BUG, INTERRUPTED = 1, 2, 70, 130
 TARGETS = """\b
 Which target? The wrong one can add Transposes.
   onnx   onnxruntime on a CPU (the default)
@@ -192,7 +194,8 @@ def run(arguments: Sequence[str] | None = None) -> int:
         import layoutopt
 
         if not isinstance(error, layoutopt.LayoutoptError):
-            raise
+            traceback.print_exc()
+            return _fail("that is a bug in layoutopt; please report it", BUG)
         return _fail(str(error), DIFFERENT if isinstance(error, layoutopt.MismatchError) else BAD_INPUT)
 
 
@@ -202,4 +205,8 @@ def _fail(message: str, code: int) -> int:
 
 
 def main() -> None:
-    sys.exit(run())
+    # Nearly all objects live to the end, so searching them for garbage, now or on the way out, only takes time.
+    gc.set_threshold(2_000_000)
+    code = run()
+    gc.freeze()
+    sys.exit(code)

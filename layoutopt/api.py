@@ -22,11 +22,11 @@ from layoutopt.errors import MismatchError, UsageError
 from layoutopt.files import ModelLike, Source
 from layoutopt.graph.model import Array, Value
 from layoutopt.graph.writing import write
+from layoutopt.hints import find_hints
 from layoutopt.ops.definitions import add_definitions
 from layoutopt.pipeline import Options, Outcome
 from layoutopt.prepare.boundary import Boundary, Layouts, resolve
 from layoutopt.prepare.validity import blaming_invalid
-from layoutopt.report.hints import find_hints
 from layoutopt.report.report import Report
 from layoutopt.targets.target import Target, TargetLike
 from layoutopt.verification import Settings, Verification, check_settings, compare
@@ -187,8 +187,9 @@ def _options(settings: Settings, target: TargetLike, strategy: Strategy, inline:
 
 
 def _solve(source: Source, options: Options, hint_budget: int | None) -> Result:
-    with _collector_paused(), blaming_invalid(source):
-        outcome = pipeline.run(source, options)
+    with blaming_invalid(source):
+        with _collector_paused():
+            outcome = pipeline.run(source, options)
         attempts = None if hint_budget is None else hint_budget // max(1, outcome.before.nodes)
         hints = find_hints(source, options, outcome, attempts)
     inputs = [value for value, _ in outcome.graph.main.inputs if not value.weight]

@@ -55,34 +55,46 @@ def run(source: Source, options: Options) -> Outcome:
     target = options.target
     graph = read_and_infer(source, options.samples)
     before, notes = measure(graph), broken_limits(graph, target)
-    is_in_form = target.inline and not graph.functions and options.boundary == Boundary()
-
+    may_be_our_output = _is_written_out(graph, options)
     if target.inline and graph.functions:
         graph = inline(graph, lambda function: not _is_ours(function))
         infer(graph)
-    allowance = _count_forbidden(graph, target)
-    spatial = channels_last.to_wrap(graph, target)
-    is_in_form = is_in_form and bool(spatial and channels_last.existing_wrappers(graph, spatial))
-    if spatial or options.boundary != Boundary():
-        channels_last.wrap(graph, spatial)
-        change_layouts(graph, options.boundary)
-        drop_unread(graph, constants_only=True)
-        infer(graph)
+    forbidden_before = _count_forbidden(graph, target)
 
+    _prepare(graph, options)
     plan, optimal = _improve(graph, options, notes)
     graph = plan.network.graph
     restore_names(graph)
     make_names_unique(graph)
     remaining, suspects = account_for(plan)
     graph, wrappers = _finish(graph, target)
-    if needed := sorted(_count_forbidden(graph, target) - allowance):
-        raise UsageError(
-            f"the form asked for takes {', '.join(needed)}, which the target forbids; allow it in the profile"
-        )
+
+    if needed := ", ".join(sorted(_count_forbidden(graph, target) - forbidden_before)):
+        raise UsageError(f"the form asked for takes {needed}, which the target forbids; allow it in the profile")
     after = measure(graph, wrappers)
     remaining = _largest_first([*remaining, *after.unexplained])
     outcome = Outcome(graph, before.figures, after.figures, optimal, remaining, suspects, notes)
-    return (is_in_form and _as_it_came(source, options, outcome)) or outcome
+    if may_be_our_output:
+        return _as_it_came(source, options, outcome) or outcome
+    return outcome
+
+
+def _prepare(graph: Graph, options: Options) -> None:
+    """Gives the graph the interface and the operators asked for, with whatever Transposes that takes."""
+    spatial = channels_last.to_wrap(graph, options.target)
+    if spatial or options.boundary != Boundary():
+        channels_last.wrap(graph, spatial)
+        change_layouts(graph, options.boundary)
+        drop_unread(graph, constants_only=True)
+        infer(graph)
+
+
+def _is_written_out(graph: Graph, options: Options) -> bool:
+    """Whether each channels-last operator already stands between its two Transposes, as the target wants."""
+    if not options.target.inline or graph.functions or options.boundary != Boundary():
+        return False
+    spatial = channels_last.to_wrap(graph, options.target)
+    return bool(spatial and channels_last.existing_wrappers(graph, spatial))
 
 
 def _as_it_came(source: Source, options: Options, outcome: Outcome) -> Outcome | None:

@@ -42,6 +42,14 @@ def _plain(data):
     return np.asarray(data) if isinstance(data, np.generic) else data
 
 
+def runs(case):
+    try:
+        case.check(kit.run(case.model, case.feeds))
+    except Exception:
+        return False
+    return True
+
+
 @cache
 def cases():
     """Those that onnxruntime itself passes."""
@@ -55,11 +63,8 @@ def cases():
         inputs, outputs = found.data_sets[0]
         feeds = {value.name: _plain(data) for value, data in zip(found.model.graph.input, inputs, strict=False)}
         case = Case(found.name, found.model, feeds, list(map(_plain, outputs)), found.rtol, max(found.atol, 1e-6))
-        try:
-            case.check(kit.run(case.model, feeds))
-        except Exception:
-            continue
-        passing.append(case)
+        if runs(case):
+            passing.append(case)
     return passing
 
 

@@ -44,7 +44,14 @@ def convnext_block(shape, dtype="float"):
     return parse(f"({dtype}[{shape}] x) => ({dtype}[{shape}] y) {{ {body} }}", **constants)
 
 
-@pytest.mark.parametrize("shape", ["2,8,5,6", "N,8,H,W"])
+def test_a_linear_layer_on_an_image_that_may_be_empty_stays_a_matmul():
+    body = f"s = Slice(x, one, end, two) t = {TO_LAST}(s) m = MatMul(t, w) y = {TO_FIRST}(m)"
+    numbers = {"one": np.array([1]), "end": np.array([2**62]), "two": np.array([2])}
+    model = parse(f"(float[1,8,L,5] x) => (float[1,4,?,5] y) {{ {body} }}", w=(8, 4), **numbers)
+    assert operators(optimise(model, left=0, target="nchw"))["MatMul"] == 1
+
+
+@pytest.mark.parametrize("shape", ["2,8,5,6", "N,8,5,6"])
 def test_nchw_spells_out_a_layer_norm_and_makes_the_linear_layer_a_conv(shape):
     found = operators(optimise(convnext_block(shape), left=0, target="nchw"))
     assert (found["Conv"], found["ReduceMean"], found["LayerNormalization"]) == (1, 2, 0)

@@ -48,6 +48,13 @@ BAD = {
     "input redefined": (graph("x = Relu(c)  y = Neg(x)", c=(2,)), "`x` is defined twice"),
     "constant redefined": (graph("c = Relu(x)  y = Neg(c)", c=(2,)), "`c` is defined twice"),
     "repeated perm": (graph("y = Transpose<perm=[0,1,1]>(x)"), "no permutation"),
+    "repeated perm in a branch": (
+        graph(
+            "c = Constant<value = bool {1}>() y = If(c) <then_branch = a () => (float[?,?,?] p) "
+            "{ p = Transpose<perm=[1,1,0]>(x) }, else_branch = b () => (float[?,?,?] q) { q = Neg(x) }>"
+        ),
+        "no permutation",
+    ),
     "negative perm": (graph("y = Transpose<perm=[0,-1,1]>(x)"), "no permutation"),
     "perm past the rank": (graph("y = Transpose<perm=[0,1,3]>(x)"), "no permutation"),
     "short perm": (graph("y = Transpose<perm=[1,0]>(x)"), "rank 3"),

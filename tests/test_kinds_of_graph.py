@@ -168,6 +168,12 @@ def test_a_new_reshape_takes_an_empty_batch(opset):
     optimise(model, left=0, feeds={"x": np.zeros((0, 1, 3, 2), np.float32)})
 
 
+def test_size_1_axes_move_in_a_tensor_that_the_data_leaves_empty():
+    body = "c = Compress<axis=1>(x, keep) y = Transpose<perm=[2,0,1]>(c)"
+    model = parse(f"(float[B,N,1] x, bool[N] keep) => (float[?,?,?] y) {{ {body} }}", opset=13)
+    optimise(model, left=0, feeds={"x": np.ones((2, 3, 1), np.float32), "keep": np.zeros(3, bool)})
+
+
 def test_sizes_are_read_right_when_another_layout_of_the_tensor_is_at_hand():
     body = "t = Transpose<perm=[0,2,1]>(x) d = Det(t) s = Shape(t) u = Transpose(t) v = Transpose(u) y = Reshape(v, s)"
     model = parse(f"(float[N,3,3] x, float[N,2,5] z) => (float[?] d, float[?,?,?] y, int64[3] n, float[?,?,?] k) {{ {body} "

@@ -151,6 +151,7 @@ EXAMPLES = [
     example("y, scale, point = DynamicQuantizeLinear(x)"),
     example('y = BitShift<direction="LEFT">(x, w)', inputs=BYTES, w=ints(0, 1, 2, 3, dtype=np.uint8)),
     example("y = com.microsoft.Gelu(x) z = com.microsoft.QuickGelu(x)"),
+    example("y = com.microsoft.FastGelu(x)"),
     example("q = com.microsoft.QuantizeLinear(x, s, p) y = com.microsoft.DequantizeLinear(q, s, p)", **SCALE),
     example(
         "y = com.microsoft.QLinearAdd(x, s, p, w, s, p, s, p)",

@@ -23,6 +23,8 @@ class Symbol:
     """False for a computed number that a Reshape might read as -1 or 0."""
     may_be_zero: bool = False
     """True if it depends on the data, like the number of boxes found."""
+    is_positive: bool = False
+    """True if the model cannot run when it is zero."""
     serial: int = field(default_factory=lambda: next(_serials))
 
 

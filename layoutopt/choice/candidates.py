@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from layoutopt.algebra import orders
 from layoutopt.algebra.orders import LOGICAL, Order, PermuteVector
-from layoutopt.algebra.sizes import Shape, Size, product
+from layoutopt.algebra.sizes import Shape, Size, product, symbols_of
 from layoutopt.choice.kernel_costs import NEGLIGIBLE_BYTES, kernel_time
 from layoutopt.rules.contractions import around_the_sum
 from layoutopt.rules.frames import Frame, Layout
@@ -16,6 +16,7 @@ from layoutopt.rules.signature import ANY_LAYOUT, NotProvenError, Recipe, Signat
 from layoutopt.targets.target import Target
 
 MAX_AXES_FOR_EVERY_ORDER = 4
+_CONVS = (Recipe.CONV, Recipe.QUANTISED_CONV)
 
 
 class Port(NamedTuple):
@@ -130,13 +131,21 @@ class Space:
             return True
         if way.recipe is Recipe.SPELLED_OUT_NORM and self._op_type in target.last_axis:
             return False
-        if way.recipe is Recipe.CONV and ("Conv" in target.channels_last or self._limits.max_rank < 3):
+        if way.recipe in (*_CONVS, Recipe.WEIGHT_FIRST) and product(_after_the_sum(frame, layout)) == 1:
             return False
-        if way.kernel == "quantised product" and target.kernel_costs:
-            return False  # onnxruntime would put Transposes of its own around the Conv
-        if way.recipe in (Recipe.CONV, Recipe.WEIGHT_FIRST) and product(_after_the_sum(frame, layout)) == 1:
+        if way.recipe in _CONVS and not self._allows_conv(frame, layout):
             return False
         return target.forbidden.isdisjoint({*way.recipe.operators} - {self._op_type})
+
+    def _allows_conv(self, frame: Frame, layout: Layout) -> bool:
+        target = self._limits.target
+        if frame.signature.recipe is Recipe.QUANTISED_CONV and target.kernel_costs:
+            return False  # onnxruntime would put Transposes of its own around it
+        # Unlike a MatMul, a Conv fails on an empty image.
+        is_never_empty = all(
+            symbol.is_positive for size in _after_the_sum(frame, layout) for symbol in symbols_of(size)
+        )
+        return is_never_empty and "Conv" not in target.channels_last and self._limits.max_rank >= 3
 
     def _moves_batch(self, shape: Shape, order: Order) -> bool:
         if not shape or shape[0] != self._limits.batch:

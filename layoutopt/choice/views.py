@@ -2,13 +2,11 @@
 
 from typing import NamedTuple
 
-from onnx import TensorProto
-
 from layoutopt.algebra import orders
 from layoutopt.algebra.orders import LOGICAL, Order, PermuteVector
-from layoutopt.graph.dtypes import QUANTISED, movable_types
+from layoutopt.graph.dtypes import movable_types
 from layoutopt.graph.model import Graph, Node, Value
-from layoutopt.rules.elementwise import is_per_tensor
+from layoutopt.graph.quantisation import is_per_tensor, round_trip_parameters
 from layoutopt.rules.registry import is_understood
 from layoutopt.shapes.checks import is_permutation
 
@@ -93,17 +91,3 @@ class Views:
             return None
         parameters = round_trip_parameters(view.dequantiser)
         return view._replace(dequantiser=None) if parameters and parameters == round_trip_parameters(node) else None
-
-
-def round_trip_parameters(node: Node) -> tuple[float, int] | None:
-    """The scale and zero point of a (de)quantisation, if quantising gives back exactly the integers dequantised."""
-    real, codes = (node.result, node.operand()) if node.op_type == "DequantizeLinear" else (node.operand(), node.result)
-    scale, zero = node.input(1), node.input(2)
-    if not (scale and scale.weight and is_per_tensor(node)) or node.attributes.get("precision"):
-        return None
-    if {real.dtype, scale.dtype} != {TensorProto.FLOAT} or codes.dtype not in QUANTISED:
-        return None
-    if not (zero.weight and zero.weight.size == 1 if zero else codes.dtype == TensorProto.UINT8):
-        return None
-    step = float(scale.weight.array().item())
-    return (step, int(zero.weight.array().item()) if zero and zero.weight else 0) if 1e-30 < step < 1e30 else None

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 from layoutopt.algebra import orders
 from layoutopt.algebra.marks import marked
 from layoutopt.algebra.orders import PermuteVector
-from layoutopt.choice.views import round_trip_parameters
 from layoutopt.errors import ModelError
 from layoutopt.graph.dtypes import movable_types
 from layoutopt.graph.model import Graph, Node, Value
+from layoutopt.graph.quantisation import round_trip_parameters
 from layoutopt.rewrite.builder import Builder
 from layoutopt.rewrite.parameters import ParameterEditor
 from layoutopt.rules.frames import Frame, Piece

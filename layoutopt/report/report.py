@@ -7,9 +7,18 @@ from typing import Any
 
 from layoutopt.algebra.orders import PermuteVector
 from layoutopt.report.figures import Figures
-from layoutopt.report.hints import Hint
 from layoutopt.report.reasons import Remaining
 from layoutopt.verification import Verification
+
+
+@dataclass(frozen=True)
+class Hint:
+    """With `change`, this many Transposes and bytes would remain. Wrappers that a runtime cancels are left out."""
+
+    change: str
+    condition: str
+    transposes: int
+    bytes: int
 
 
 @dataclass(frozen=True)

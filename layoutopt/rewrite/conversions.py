@@ -8,8 +8,9 @@ from layoutopt.algebra.orders import Order, PermuteVector
 from layoutopt.algebra.sizes import Shape
 from layoutopt.choice.network import Network
 from layoutopt.choice.shuffles import Shuffle
-from layoutopt.choice.views import View, round_trip_parameters
+from layoutopt.choice.views import View
 from layoutopt.graph.model import Node, Value
+from layoutopt.graph.quantisation import round_trip_parameters
 from layoutopt.rewrite.builder import Builder
 from layoutopt.rewrite.naming import Names
 from layoutopt.rewrite.runtime_sizes import RuntimeSizes

@@ -130,6 +130,7 @@ RECIPES: dict[Recipe, Callable[[Job], Value]] = {
     Recipe.MATMUL: _swapped_matmul,
     Recipe.WEIGHT_FIRST: _weight_first,
     Recipe.CONV: _conv,
+    Recipe.QUANTISED_CONV: _conv,
     Recipe.GEMM: _gemm,
     Recipe.SPELLED_OUT_NORM: _spelled_out_norm,
 }

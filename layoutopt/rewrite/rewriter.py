@@ -84,7 +84,7 @@ class _Rewriter:
             )
             self.store.put(node.result, job.form(frame.first_output), RECIPES[recipe](job))
         else:
-            self._relay(node, candidate, frame, space)
+            self._in_new_layout(node, candidate, frame, space)
 
     def _can_stay(self, node: Node, original: Candidate, frame: Frame) -> bool:
         """Whether a node that keeps its layout is also best written as it was, or should follow a size-1 axis."""
@@ -98,7 +98,7 @@ class _Rewriter:
         at_hand = self.store.at_hand(first, self.store.views[first].own_form)
         return at_hand in (first.shape, None)
 
-    def _relay(self, node: Node, candidate: Candidate, frame: Frame, space: Space) -> None:
+    def _in_new_layout(self, node: Node, candidate: Candidate, frame: Frame, space: Space) -> None:
         """Writes the same operator on operands in another layout."""
         layout, shapes = self._fitted(node, candidate, frame, space)
         old_shapes = [value and value.shape for value in node.inputs + node.outputs]

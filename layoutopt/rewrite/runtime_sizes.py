@@ -67,10 +67,8 @@ class RuntimeSizes:
     def _new_reshape(self, value: Value, shape: Shape) -> Value:
         builder, old = self._builder, value.shape or ()
         symbolic = [axis for axis, size in enumerate(shape) if not isinstance(size, int)]
-        if len(symbolic) > 1 and (axes := _extra_units(shape, old)):
-            return builder.on_axes("Unsqueeze", value, axes, shape)
-        if len(symbolic) > 1 and (axes := _extra_units(old, shape)):
-            return builder.on_axes("Squeeze", value, axes, shape)
+        if len(symbolic) > 1 and _long_axes(old) == _long_axes(shape):
+            return self._move_units(value, shape)
         is_copied = all(old[axis : axis + 1] == shape[axis : axis + 1] for axis in symbolic)
         if is_copied or len(symbolic) == 1:
             numbers = [size if isinstance(size, int) else 0 if is_copied else -1 for size in shape]
@@ -80,6 +78,15 @@ class RuntimeSizes:
         assert spelled.count(-1) <= 1, "every symbol is the length of an axis or an element of a shape somewhere"
         options = {"allowzero": 1} if builder.opset >= 14 and -1 not in spelled else {}
         return builder.add("Reshape", [value, self.vector(spelled)], "", shape, **options)
+
+    def _move_units(self, value: Value, shape: Shape) -> Value:
+        """Squeeze and Unsqueeze need no sizes, and take empty tensors at every opset."""
+        old = value.shape or ()
+        if not _extra_units(shape, old):
+            squeezed = shape if _extra_units(old, shape) else _long_axes(old)
+            value = self._builder.on_axes("Squeeze", value, _extra_units(old, squeezed), squeezed)
+        added = _extra_units(shape, value.shape or ())
+        return self._builder.on_axes("Unsqueeze", value, added, shape) if added else value
 
     def vector(self, sizes: Shape) -> Value:
         """The sizes as a one-dimensional int64 tensor."""
@@ -138,6 +145,10 @@ class RuntimeSizes:
             self._computed[key] = builder.add("Shape", [holder], shape=(len(holder.shape or ()),))
             self._computed[key].dtype = TensorProto.INT64
         return self._computed[key]
+
+
+def _long_axes(shape: Shape) -> Shape:
+    return tuple(size for size in shape if size != 1)
 
 
 def _extra_units(longer: Shape, shorter: Shape) -> list[int]:

@@ -7,7 +7,8 @@ from onnx import TensorProto
 
 from layoutopt.algebra.sizes import Shape, Size, may_be_empty
 from layoutopt.graph.dtypes import FLOATS
-from layoutopt.graph.model import Node, Value
+from layoutopt.graph.model import Node
+from layoutopt.graph.quantisation import codes_behind
 from layoutopt.rules.frames import Frame, Layout
 from layoutopt.rules.signature import NotProvenError, Recipe, Rule, Signature, Subscripts, letters, shape_of
 
@@ -25,13 +26,6 @@ def around_the_sum(frame: Frame, layout: Layout) -> tuple[Shape, Size, Shape]:
     labels, sizes = zip(*frame.axes(data_slot(frame), layout), strict=True)
     at = labels.index(K)
     return sizes[:at], sizes[at], sizes[at + 1 :]
-
-
-def _dequantised(value: Value) -> Value | None:
-    """The integers behind a value, looking through Transposes."""
-    while value.producer and value.producer.is_a("Transpose"):
-        value = value.producer.operand()
-    return value.producer.input(0) if value.producer and value.producer.op_type == "DequantizeLinear" else None
 
 
 def _matmul(node: Node, opset: int) -> list[Signature]:
@@ -54,12 +48,12 @@ def _matmul(node: Node, opset: int) -> list[Signature]:
     weight_last = own._replace(pattern=f"[({rest})(k)({n})]", recipe=Recipe.MATMUL)
     weight_first = own._replace(pattern=f"({rest}[({n})(k)])", recipe=Recipe.WEIGHT_FIRST)
     weight, data = node.operand(matrix), node.operand(1 - matrix)
-    codes = _dequantised(weight)
+    codes = codes_behind(weight)
     is_conv = n and (codes or weight).is_constant and data.dtype in (TensorProto.FLOAT, TensorProto.FLOAT16)
     conv = [weight_first._replace(recipe=Recipe.CONV)] if is_conv else []
-    if codes or _dequantised(data):
+    if codes or codes_behind(data):
         # Runtimes fuse a quantised MatMul only with its weight last, but they fuse a quantised Conv too.
-        return [own, *(way._replace(kernel="quantised product") for way in conv if codes and _dequantised(data))]
+        return [own, *(way._replace(recipe=Recipe.QUANTISED_CONV) for way in conv if codes and codes_behind(data))]
     gemms = _gemms(weight_last, matrix, result_slot=2) if n and data.dtype in FLOATS else []
     return [own, *([] if matrix == 1 else [weight_last]), *conv, weight_first, *gemms]
 
@@ -67,7 +61,7 @@ def _matmul(node: Node, opset: int) -> list[Signature]:
 def _batched(node: Node, rank: int) -> list[Signature]:
     batch = letters(rank - 2).upper()
     own = Signature((batch + "mk", batch + "kn"), (batch + "mn",), pattern=f"[({batch})(m)(k)(n)]")
-    if any(_dequantised(node.operand(index)) for index in (0, 1)):
+    if any(codes_behind(node.operand(index)) for index in (0, 1)):
         return [own]
     return [own, own._replace(pattern=f"[({batch})(n)(k)(m)]", recipe=Recipe.MATMUL)]
 
@@ -91,7 +85,7 @@ def _gemm(node: Node, opset: int) -> list[Signature]:
     fronts = ((0, K),) * bool(flip_a) + ((1, N),) * bool(flip_b)
     own = Signature(inputs, ("An",), pattern="[(A)(k)(n)]", kernel="product", fronts=fronts)
     others = _gemms(own, 1, result_slot=len(node.inputs))
-    if any(_dequantised(node.operand(index)) for index in (0, 1)):
+    if any(codes_behind(node.operand(index)) for index in (0, 1)):
         others = [other for other in others if (len(node.inputs), N) not in other.fronts]
     return [own, *others]
 

@@ -1,6 +1,9 @@
 """Operators that treat every position alike."""
 
+from collections.abc import Sequence
+
 from layoutopt.graph.model import Node
+from layoutopt.graph.quantisation import is_per_tensor
 from layoutopt.rules.signature import (
     ANY_LAYOUT,
     Axis,
@@ -43,15 +46,13 @@ def _dropout(node: Node, opset: int) -> list[Signature]:
     return [Signature((labels,), (labels, labels))]
 
 
+def _fast_gelu(node: Node, opset: int) -> Sequence[Signature]:
+    return [] if is_given(node, 1) else pointwise(0).describe(node, opset)
+
+
 def _dynamic_quantise(node: Node, opset: int) -> list[Signature]:
     labels = labels_of(node)
     return [Signature((labels,), (labels,))]
-
-
-def is_per_tensor(node: Node) -> bool:
-    """Whether a QuantizeLinear or DequantizeLinear has one scale for all elements."""
-    scale = node.input(1)
-    return scale is not None and scale.shape in ((), (1,)) and not node.attributes.get("block_size")
 
 
 def _quantise(node: Node, opset: int) -> list[Signature]:
@@ -83,6 +84,7 @@ RULES = {
     "DequantizeLinear": _QUANTISE,
     "com.microsoft.QuantizeLinear": _QUANTISE,
     "com.microsoft.DequantizeLinear": _QUANTISE,
+    "com.microsoft.FastGelu": Rule("pointwise", "abcd -> abcd", "only without a bias", _fast_gelu),
     "com.microsoft.QLinearAdd": pointwise(0, 3),
     "com.microsoft.QLinearMul": pointwise(0, 3),
     "com.microsoft.QLinearLeakyRelu": pointwise(0),

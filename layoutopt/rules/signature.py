@@ -85,6 +85,7 @@ class Recipe(Enum):
     MATMUL = "MatMul"
     WEIGHT_FIRST = "MatMul, Reshape"
     CONV = "Conv, Reshape"
+    QUANTISED_CONV = "Conv, Reshape, DequantizeLinear, QuantizeLinear"
     GEMM = "Gemm, Reshape"
     SPELLED_OUT_NORM = "ReduceMean, Sub, Pow, Add, Sqrt, Div, Mul, Cast"
 
@@ -110,6 +111,7 @@ class Signature(NamedTuple):
     collapsed: str = ""
     """Axes that have size 1 in the outputs."""
     kernel: str = ""
+    """The row of `choice/kernel_costs.py` that prices it. It decides nothing else."""
     works_on: str = ""
     """The axes along which the kernel works. Its speed depends on where they are."""
     recipe: Recipe | None = None

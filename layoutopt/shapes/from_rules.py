@@ -27,8 +27,6 @@ def shapes_by_rule(node: Node, opset: int, expressions: Expressions) -> list[Par
 
 def _resized(way: Signature) -> str:
     """The axes that may have another size in the output."""
-    if way.kernel == "pointwise":
-        return ""
     if any(isinstance(parameter, RuntimeAxes | PerAxis) for parameter in way.parameters):
         return way.whole
     return way.works_on + "".join(parameter.label for parameter in way.parameters if isinstance(parameter, Axis))

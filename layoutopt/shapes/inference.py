@@ -6,7 +6,7 @@ from itertools import zip_longest
 import onnx
 
 from layoutopt.algebra import orders
-from layoutopt.algebra.sizes import Expressions, may_be_empty, symbols_of, unknown
+from layoutopt.algebra.sizes import Expressions, may_be_empty, product, symbols_of, unknown
 from layoutopt.graph.model import Graph, Node, Scope, Value
 from layoutopt.ops.builders import DOMAIN as OUR_OPERATORS
 from layoutopt.rules.registry import RULES, full_name, is_understood
@@ -14,6 +14,7 @@ from layoutopt.rules.signature import NotProvenError
 from layoutopt.shapes import contents, control_flow, symbolic
 from layoutopt.shapes.checks import check_our_operator, check_rank
 from layoutopt.shapes.declared import declare_inputs, typical_size
+from layoutopt.shapes.disputes import DISPUTED
 from layoutopt.shapes.from_rules import shapes_by_rule
 from layoutopt.shapes.standard import Facts, Partial, StandardInference
 from layoutopt.targets.channels_last import DOMAIN as CHANNELS_LAST
@@ -87,8 +88,10 @@ class _Inference:
         if found is None:  # the node is invalid, unless ONNX only stumbled over a type that we do not know
             is_untyped = any(value and not value.dtype for value in node.inputs)
             return self._completed(node, [Facts()] * len(node.outputs)) if is_untyped else []
-        if node.op_type in symbolic.CORRECTIONS:
-            found = [facts._replace(shape=symbolic.CORRECTIONS[node.op_type](node, facts.shape)) for facts in found]
+        if node.op_type in DISPUTED and DISPUTED[node.op_type](node):
+            found = [facts._replace(shape=None) for facts in found]
+        if node.is_a("RNN", "GRU", "LSTM"):
+            found = [facts._replace(shape=symbolic.with_recurrent_batch(node, facts.shape)) for facts in found]
         if all(facts.shape is not None and None not in facts.shape for facts in found):
             return found
         return self._completed(node, found)
@@ -114,9 +117,8 @@ class _Inference:
                 shapes = shapes_by_rule(node, opset, self._expressions)
         except (NotProvenError, IndexError, TypeError, ValueError):  # the node may be invalid
             return found
-        for size in (size for shape in shapes for size in shape or () if size is not None):
-            for symbol in symbols_of(size):
-                symbol.is_length = True
+        if node.scope.parent is None:  # what a branch that may not run uses as a length need not be one
+            _note_lengths(shapes)
         more = [*shapes, *[None] * len(found)]
         return [facts._replace(shape=_merge(facts.shape, shape)) for facts, shape in zip(found, more, strict=False)]
 
@@ -132,6 +134,12 @@ class _Inference:
             Facts(dtype, tuple(first[axis] for axis in vector) if first and len(first) == len(vector) else None)
             for dtype, first, _ in self._facts(inner)
         ]
+
+
+def _note_lengths(shapes: Sequence[Partial | None]) -> None:
+    for shape in filter(None, shapes):
+        for symbol in symbols_of(product(filter(None, shape))):
+            symbol.is_length = True
 
 
 def _ranks_from_perms(scope: Scope) -> dict[Value | None, int]:

@@ -4,14 +4,17 @@ from collections.abc import Callable, Iterable
 from functools import reduce
 from typing import TypeAlias
 
-from layoutopt.algebra.sizes import Expressions, Shape, Size, is_length, product, quotient, sample, unknown
+import numpy as np
+
+from layoutopt.algebra.sizes import Expressions, Shape, Size, is_length, product, quotient, sample, symbols_of, unknown
 from layoutopt.graph.model import Node
 from layoutopt.rules.signature import NotProvenError, numbers_at, shape_of
 from layoutopt.shapes.contents import elements, slices
+from layoutopt.shapes.disputes import POOLS, TO_THE_END, pads_itself, pads_itself_with_dilation, runs_back_to_the_start
 from layoutopt.shapes.standard import Partial
 
 Handler: TypeAlias = Callable[[Node, Expressions], Partial]
-_TO_THE_END = 2**31 - 1
+_UNKNOWN = -1
 
 
 def _elements(node: Node, index: int) -> list[Size]:
@@ -37,7 +40,9 @@ def _reshape(node: Node, expressions: Expressions) -> Partial:
     asked = _elements(node, 1)
     old = node.operand().shape
     if not node.attributes.get("allowzero"):
-        asked = [old[axis] if size == 0 and old and axis < len(old) else size or -2 for axis, size in enumerate(asked)]
+        asked = [
+            old[axis] if size == 0 and old and axis < len(old) else size or _UNKNOWN for axis, size in enumerate(asked)
+        ]
     new = [_as_length(size) for size in asked]
     if old is not None and new.count(None) == 1:  # whether it says -1 or not, only one size fits
         known = product(size for size in new if size is not None)
@@ -73,19 +78,14 @@ def _slice(node: Node, expressions: Expressions) -> Partial:
         return (None,) * len(result)
     for axis, start, end, step in ranges:
         size = result[axis]
-        if _runs_back_to_the_start(end, step):
+        if runs_back_to_the_start(end, step):
             result[axis] = unknown(sample(size))
-        elif (start, step) != (0, 1) or not (end == size or (isinstance(end, int) and end >= _TO_THE_END)):
+        elif (start, step) != (0, 1) or not (end == size or (isinstance(end, int) and end >= TO_THE_END)):
             typical = len(range(sample(size))[sample(start) : sample(end) : step])
             is_fixed = all(isinstance(number, int) for number in (size, start, end))
             key = ("slice", size, start, end, step)
             result[axis] = typical if is_fixed else expressions.named(key, max(1, typical), [size, start, end])
     return tuple(result)
-
-
-def _runs_back_to_the_start(end: Size, step: int) -> bool:
-    """So onnxruntime reads it. To ONNX, such a slice is empty."""
-    return step < 0 and isinstance(end, int) and end >= _TO_THE_END
 
 
 def _pad(node: Node, expressions: Expressions) -> Partial:
@@ -111,12 +111,17 @@ def _resize(node: Node, expressions: Expressions) -> Partial:
             result[axis] = sizes[index]
         elif not scales or _crops(node):
             result[axis] = None
-        elif scales[index] == int(scales[index]):
-            result[axis] = shape[axis] * int(scales[index])
         else:
-            typical = max(1, int(sample(shape[axis]) * scales[index]))
-            result[axis] = expressions.named(("scale", shape[axis], scales[index]), typical, [shape[axis]])
+            result[axis] = _scaled(shape[axis], scales[index], expressions)
     return tuple(result)
+
+
+def _scaled(size: Size, scale: float, expressions: Expressions) -> Size:
+    if scale == int(scale):
+        return size * int(scale)
+    single, double = int(np.float32(sample(size)) * np.float32(scale)), int(sample(size) * scale)
+    is_agreed = isinstance(size, int) and single == double
+    return single if is_agreed else expressions.named(("scale", size, scale), max(1, single), [size])
 
 
 def _crops(node: Node) -> bool:
@@ -139,25 +144,31 @@ def _window(node: Node, expressions: Expressions) -> Partial:
         slack = -1 if mode.startswith("SAME") else before + after - (reach - 1) * dilation - 1
         steps = expressions.divide(expressions.add(size, slack + (stride - 1) * get("ceil_mode", 0)), stride)
         # Rounding up can start a window in the padding. Runtimes and opsets disagree on whether that one counts.
-        is_disputed = get("ceil_mode") and not (
-            isinstance(steps, int) and isinstance(size, int) and steps * stride < size + before
-        )
+        starts_inside = isinstance(steps, int) and isinstance(size, int) and steps * stride < size + before
+        is_disputed = (get("ceil_mode") and not starts_inside) or pads_itself_with_dilation(node)
         length = expressions.add(steps, 1)
         result.append(unknown(sample(length)) if is_disputed else length)
+    if weight and node.scope.parent is None:
+        for symbol in symbols_of(product(filter(None, [*space, *result[2:]]))):
+            symbol.is_positive = True
     return tuple(result)
 
 
 def _conv_transpose(node: Node, expressions: Expressions) -> Partial:
     batch, _, *space = shape_of(node)
     weight, get, count = shape_of(node, 1), node.attributes.get, len(space)
-    if get("auto_pad", "NOTSET") != "NOTSET" or get("output_shape"):
-        return (batch, *[None] * (count + 1))
-    result = [batch, weight[1] * get("group", 1)]
+    result: list[Size | None] = [batch, weight[1] * get("group", 1)]
+    if get("output_shape"):
+        return (*result, *[None] * count)
     for axis, size in enumerate(space):
         stride, dilation = get("strides", [1] * count)[axis], get("dilations", [1] * count)[axis]
         extra = get("output_padding", [0] * count)[axis] - sum(get("pads", [0] * 2 * count)[axis::count])
         reach = expressions.add(weight[2 + axis] * dilation, 1 - dilation - stride + extra)
-        result.append(expressions.add(size * stride, reach))
+        if not pads_itself(node):
+            result.append(expressions.add(size * stride, reach))
+        else:
+            is_agreed = isinstance(reach, int) and reach >= 0 and not extra
+            result.append(size * stride if is_agreed else unknown(sample(size) * stride))
     return tuple(result)
 
 
@@ -171,6 +182,14 @@ def _depth_to_space(node: Node, expressions: Expressions) -> Partial:
 def _matmul(node: Node, expressions: Expressions) -> Partial:
     a, b = shape_of(node, 0), shape_of(node, 1)
     return broadcast([a[:-2], b[:-2]], expressions) + a[-2:-1] + b[1:][-1:]
+
+
+def with_recurrent_batch(node: Node, shape: Partial | None) -> Partial | None:
+    """The initial state of an RNN, GRU or LSTM fixes its batch size."""
+    state = node.input(5)
+    batch = state.shape[1] if state and state.shape and len(state.shape) == 3 else None
+    is_fixed = isinstance(batch, int) and not node.attributes.get("layout")
+    return (*shape[:-2], batch, shape[-1]) if shape and is_fixed else shape
 
 
 def _our_rows(node: Node, expressions: Expressions) -> Partial:
@@ -188,7 +207,6 @@ def _range(node: Node, expressions: Expressions) -> Partial:
     return (_as_length(limit) if (start, delta) == (0, 1) else None,)
 
 
-POOLS = ("AveragePool", "LpPool", "MaxPool")
 HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(["Conv", "ConvInteger", "QLinearConv", *POOLS], _window),
     **dict.fromkeys(["DepthToSpace", "SpaceToDepth"], _depth_to_space),
@@ -206,25 +224,4 @@ HANDLERS: dict[str, Handler] = {
     "Slice": _slice,
     "Split": _split,
     "Tile": _tile,
-}
-
-
-def _recurrent(node: Node, shape: Partial | None) -> Partial | None:
-    """The initial state fixes the batch size."""
-    state = node.input(5)
-    batch = state.shape[1] if state and state.shape and len(state.shape) == 3 else None
-    is_fixed = shape and isinstance(batch, int) and not node.attributes.get("layout")
-    return (*shape[:-2], batch, shape[-1]) if shape and is_fixed else shape
-
-
-def _unless_backwards(node: Node, shape: Partial | None) -> Partial | None:
-    return None if any(_runs_back_to_the_start(end, step) for _, _, end, step in slices(node) or ()) else shape
-
-
-# Where ONNX's answer is not the runtime's, or not all that can be known. None leaves it to the handler.
-CORRECTIONS: dict[str, Callable[[Node, Partial | None], Partial | None]] = {
-    **dict.fromkeys(POOLS, lambda node, shape: None if node.attributes.get("ceil_mode") else shape),
-    **dict.fromkeys(["GRU", "LSTM", "RNN"], _recurrent),
-    "Resize": lambda node, shape: None if _crops(node) else shape,
-    "Slice": _unless_backwards,
 }

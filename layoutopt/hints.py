@@ -4,7 +4,7 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from layoutopt import pipeline
@@ -15,21 +15,12 @@ from layoutopt.files import Source
 from layoutopt.pipeline import Options, Outcome
 from layoutopt.report.figures import Figures
 from layoutopt.report.reasons import Suspect
+from layoutopt.report.report import Hint
 from layoutopt.rules.registry import supposing_pointwise
 from layoutopt.rules.signature import letters
 from layoutopt.targets.target import Target
 
 MAX_SUSPECTS = 6
-
-
-@dataclass(frozen=True)
-class Hint:
-    """With `change`, this many Transposes and bytes would remain. Wrappers that a runtime cancels are left out."""
-
-    change: str
-    condition: str
-    transposes: int
-    bytes: int
 
 
 class _Idea(NamedTuple):

@@ -1,0 +1,33 @@
+"""Questions about QuantizeLinear and DequantizeLinear nodes."""
+
+from onnx import TensorProto
+
+from layoutopt.graph.dtypes import QUANTISED
+from layoutopt.graph.model import Node, Value
+
+
+def is_per_tensor(node: Node) -> bool:
+    """Whether a QuantizeLinear or DequantizeLinear has one scale for all elements."""
+    scale = node.input(1)
+    return scale is not None and scale.shape in ((), (1,)) and not node.attributes.get("block_size")
+
+
+def round_trip_parameters(node: Node) -> tuple[float, int] | None:
+    """The scale and zero point of a (de)quantisation, if quantising gives back exactly the integers dequantised."""
+    real, codes = (node.result, node.operand()) if node.op_type == "DequantizeLinear" else (node.operand(), node.result)
+    scale, zero = node.input(1), node.input(2)
+    if not (scale and scale.weight and is_per_tensor(node)) or node.attributes.get("precision"):
+        return None
+    if {real.dtype, scale.dtype} != {TensorProto.FLOAT} or codes.dtype not in QUANTISED:
+        return None
+    if not (zero.weight and zero.weight.size == 1 if zero else codes.dtype == TensorProto.UINT8):
+        return None
+    step = float(scale.weight.array().item())
+    return (step, int(zero.weight.array().item()) if zero and zero.weight else 0) if 1e-30 < step < 1e30 else None
+
+
+def codes_behind(value: Value) -> Value | None:
+    """The integers behind a value, looking through Transposes."""
+    while value.producer and value.producer.is_a("Transpose"):
+        value = value.producer.operand()
+    return value.producer.input(0) if value.producer and value.producer.op_type == "DequantizeLinear" else None
