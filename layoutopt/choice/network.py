@@ -47,6 +47,7 @@ class Network:
         """An edge from each root to each node that reads it, keyed by the slot. Constants have no layout to pass on."""
         self.exports: dict[Value, list[Export]] = {}
         self._spaces: dict[tuple[str, tuple[Signature, ...], tuple[Port | None, ...], int], Space] = {}
+        self._operands: dict[Value | None, tuple[Value | None, Port | None]] = {}
         self._highest_rank = 0
         self._link()
         self.limits = self._limits(target)
@@ -76,23 +77,21 @@ class Network:
     def site(self, node: Node) -> Site:
         if site := self.sites.get(node):
             return site
-        operands = node.inputs + node.outputs
-        views = [self.views[value] if value else None for value in operands]
         ways = tuple(signatures(node, self.graph.opset))
         if ways and not self._can_move(node, ways[0]):
             ways = ()
-        ports = tuple(
-            [
-                Port(value.shape, view.perm, view.root.is_constant, view.quantised_axis, element_bytes(view.root.dtype))
-                if value and view
-                else None
-                for value, view in zip(operands, views, strict=True)
-            ]
-        )
-        key = (node.op_type, ways, ports, len(node.inputs))
+        operands = [self._operands.get(value) or self._describe(value) for value in node.inputs + node.outputs]
+        key = (node.op_type, ways, tuple([port for _, port in operands]), len(node.inputs))
         space = self._spaces.get(key) or self._spaces.setdefault(key, Space(*key, self.limits))
-        site = self.sites[node] = Site(node, space, [view.root if view else None for view in views], [space.original])
+        site = self.sites[node] = Site(node, space, [root for root, _ in operands], [space.original])
         return site
+
+    def _describe(self, value: Value | None) -> tuple[Value | None, Port | None]:
+        if value is None:
+            return None, None
+        root, perm, _ = view = self.views[value]
+        port = Port(value.shape, perm, root.is_constant, view.quantised_axis, element_bytes(root.dtype))
+        return self._operands.setdefault(value, (root, port))
 
     def _can_move(self, node: Node, way: Signature) -> bool:
         labelled = [*zip(way.inputs, node.inputs, strict=False), *zip(way.outputs, node.outputs, strict=False)]
