@@ -190,7 +190,7 @@ def _solve(source: Source, options: Options, hint_budget: int | None) -> Result:
     with blaming_invalid(source):
         with _collector_paused():
             outcome = pipeline.run(source, options)
-        attempts = None if hint_budget is None else hint_budget // max(1, outcome.before.nodes)
+        attempts = None if hint_budget is None else _attempts_within(hint_budget, outcome.before.nodes)
         hints = find_hints(source, options, outcome, attempts)
     inputs = [value for value, _ in outcome.graph.main.inputs if not value.weight]
     report = Report(
@@ -211,6 +211,11 @@ def _solve(source: Source, options: Options, hint_budget: int | None) -> Result:
         seconds=0,
     )
     return Result(source, options, outcome, report)
+
+
+def _attempts_within(budget: int, nodes: int) -> int:
+    """One attempt is worth a few budgets."""
+    return max(budget // max(1, nodes), int(nodes <= 4 * budget))
 
 
 def _vectors(values: list[Value], changed: dict[str, orders.PermuteVector]) -> dict[str, orders.PermuteVector | None]:

@@ -16,14 +16,16 @@ class Tensor(NamedTuple):
 class RandomGraph:
     """Each `_step_*` method adds an operator on `x`, or returns None if none fits."""
 
-    def __init__(self, seed, *, steps=None, symbolic=None, opset=None, rank=None):
+    def __init__(self, seed, *, steps=None, symbolic=None, opset=None, rank=None, shape=()):
         self.rng = rng = random.Random(seed)
         self.data = np.random.default_rng(seed)
         self.opset = opset or rng.choice([9, 11, 13, 17, 18, 21])
         self.nodes, self.constants, self.count = [], [], 0
         self.steps = [getattr(self, name) for name in dir(self) if name.startswith("_step_")]
         self.steps = [step for step in self.steps if not steps or step.__name__[6:] in steps]
-        shape = [rng.choice([1, 2, 2, 3, 4, 4, 6]) for _ in range(rank or rng.choice([2, 3, 3, 4, 4, 5]))]
+        shape = list(shape) or [
+            rng.choice([1, 2, 2, 3, 4, 4, 6]) for _ in range(rank or rng.choice([2, 3, 3, 4, 4, 5]))
+        ]
         if rng.random() < 0.35 if symbolic is None else symbolic:
             for axis, name in zip(rng.sample(range(len(shape)), rng.randint(1, 2)), "NM", strict=False):
                 shape[axis] = (name,)

@@ -40,15 +40,16 @@ class Step:
 
 
 class Stepper:
-    def __init__(self, pair: Pair, has_blind_outputs: bool) -> None:
+    def __init__(self, pair: Pair, blind_outputs: set[str]) -> None:
         a, b = pair.a, pair.b
         self._pair = pair
         self.trusts_names = has_marks(a, b)
-        self._asks_what_moves = has_blind_outputs or not self.trusts_names
+        self._asks_what_moves = bool(blind_outputs) or not self.trusts_names
         self._elements = element_types(a, _live(a))
         self._b_elements = element_types(b, _live(b))
         self._accumulated = leeway.tolerances(b, self._b_elements, exact=())
-        found = marked_twins(a, b, pair.settings.output_vectors) if self.trusts_names else guessed_twins(a, b)
+        vectors = pair.settings.output_vectors
+        found = marked_twins(a, b, vectors) if self.trusts_names else guessed_twins(a, b, blind_outputs - set(vectors))
         twins = {t.name: t for t in found if t.original in self._elements and t.name in self._b_elements}
         twins |= {name: pair.output_twin(name) for name in a.outputs}
         self._twins = sorted(twins.values(), key=lambda twin: b.positions.get(twin.name, -1))
@@ -78,7 +79,8 @@ class Stepper:
 
     def _can_force(self, twin: Twin, shapes: Mapping[str, Shape], sizes: Mapping[str, int]) -> bool:
         is_computed = twin.name in self._pair.b.positions and twin.name in shapes and twin.original in sizes
-        return is_computed and twin.vector is not None and self._elements[twin.original] == self._b_elements[twin.name]
+        is_placed = twin.vector is not None and not twin.is_pinned
+        return is_computed and is_placed and self._elements[twin.original] == self._b_elements[twin.name]
 
     def _with_layouts_found(self, feeds: Values, sizes: Mapping[str, int]) -> Iterator[Twin]:
         """Without marks, only the values tell in which layout a tensor is."""

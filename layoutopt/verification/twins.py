@@ -14,6 +14,10 @@ from layoutopt.verification.ports import Shape, Value
 from layoutopt.verification.program import MOVERS, Program
 
 _MOST_ORDERS_TRIED = 24
+_POINTWISE = frozenset(
+    {"Abs", "Add", "Cast", "Clip", "Div", "Equal", "Erf", "Exp", "Floor", "Greater", "HardSigmoid", "Identity", "Less"}
+    | {"Log", "Max", "Min", "Mul", "Neg", "Relu", "Round", "Sigmoid", "Sign", "Sqrt", "Sub", "Tanh", "Where"}
+)
 _INVENTED = "layoutopt_"
 """Each run gives out names that start so afresh, so they say nothing across two models."""
 
@@ -31,6 +35,8 @@ class Twin:
     factors: Shape | None = None
     may_be_reshaped: bool = False
     is_related: bool = True
+    is_pinned: bool = False
+    """Its layout follows from an output's, and was not found by its values agreeing."""
 
     def arrange(self, value: Value, shape: Shape | None = None) -> Value:
         """The original's value as the second model stores it, as far as it fits."""
@@ -96,11 +102,12 @@ def _by_mark(name: str, known: set[str]) -> Twin | None:
     return Twin(name, mark.original, None) if mark else None
 
 
-def guessed_twins(a: Program, b: Program) -> list[Twin]:
+def guessed_twins(a: Program, b: Program, blind_outputs: set[str]) -> list[Twin]:
     """Without marks: tensors of the same name, or else the only two that the same operators compute."""
     lineages: dict[object, int] = {}
     in_a, in_b = _lineages(a, lineages), _lineages(b, lineages)
     only_in_a, only_in_b = _sole_bearers(a, in_a), _sole_bearers(b, in_b)
+    pinned = _pinned_by(blind_outputs, a, b)
     twins = []
     for name in b.positions:
         lineage = in_b.get(name)
@@ -108,8 +115,20 @@ def guessed_twins(a: Program, b: Program) -> list[Twin]:
         if not is_related and lineage in only_in_a and only_in_b.get(lineage) == name:
             twins.append(Twin(name, only_in_a[lineage], None))
         elif name in in_a and name in a.positions:
-            twins.append(Twin(name, name, None, is_related=is_related))
+            twin = Twin(name, name, None, is_related=is_related)
+            twins.append(replace(twin, vector=(), may_be_reshaped=True, is_pinned=True) if name in pinned else twin)
     return twins
+
+
+def _pinned_by(outputs: set[str], a: Program, b: Program) -> set[str]:
+    """Tensors that reach these outputs through the same pointwise nodes in both models, and so have the same layout."""
+    makers = {node.output[0]: node for node in a.nodes if node.op_type in _POINTWISE and node.output}
+    pinned = set(outputs)
+    for node in reversed(b.nodes):
+        theirs = makers.get(node.output[0]) if node.output and node.output[0] in pinned else None
+        if theirs and (theirs.op_type, theirs.input) == (node.op_type, node.input):
+            pinned.update(node.input)
+    return pinned
 
 
 def _lineages(program: Program, numbers: dict[object, int]) -> dict[str, int]:
@@ -120,7 +139,7 @@ def _lineages(program: Program, numbers: dict[object, int]) -> dict[str, int]:
         for slot, name in enumerate(node.output):
             if name in program.varying and parents:
                 is_moved = node.op_type in MOVERS and operands[0] in lineage
-                key = (node.op_type, slot, parents)
+                key = ("MatMul" if node.op_type in ("Conv", "Gemm") else node.op_type, slot, parents)
                 lineage[name] = lineage[operands[0]] if is_moved else numbers.setdefault(key, len(numbers))
     return lineage
 

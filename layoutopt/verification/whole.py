@@ -58,7 +58,7 @@ class _Inquiry:
 
     @cached_property
     def _stepper(self) -> Stepper:
-        return Stepper(self._pair, has_blind_outputs=bool(self._blind))
+        return Stepper(self._pair, set(self._blind))
 
     def conclude(self) -> Verification:
         difference = None
