@@ -1,11 +1,18 @@
 """Everything that layoutopt raises on purpose. Each message is one line: the cause, then what to do."""
 
 
+def printable(text: str) -> str:
+    """Line breaks and control characters are spelled out."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
 class LayoutoptError(Exception):
     """The base of all our errors. Line breaks and control characters in a model's names are spelled out."""
 
     def __str__(self) -> str:
-        return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in super().__str__())
+        return printable(super().__str__())
 
 
 class UsageError(LayoutoptError):

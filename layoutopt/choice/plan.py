@@ -8,7 +8,7 @@ from layoutopt.algebra.orders import LOGICAL, Order
 from layoutopt.choice.candidates import Candidate
 from layoutopt.choice.kernel_costs import negligible_loss
 from layoutopt.choice.network import Network, Site
-from layoutopt.choice.prices import bytes_moved, prices
+from layoutopt.choice.prices import bytes_moved, prices, transpose_price
 from layoutopt.choice.propagation import Tensor, propagate
 from layoutopt.graph.model import Graph, Node, Value
 from layoutopt.rules.signature import Recipe
@@ -35,9 +35,8 @@ def choose(graph: Graph, target: Target, strategy: Strategy) -> Plan:
     tensors = propagate(network)
     sites = [site for site in network.sites.values() if len(site.candidates) > 1]
     problem = state_problem(network, tensors, sites)
-    transposes = bytes_moved(graph, [node for node in network.views.dissolved if node.op_type == "Transpose"])
-    # With no charge and no bytes, a Transpose is still better gone.
-    today = sum(max(1, size + target.transpose_charge) for size in transposes.values())
+    transposes = bytes_moved(graph, network.views.transposes())
+    today = sum(transpose_price(size, target) for size in transposes.values())
     if strategy == "forward":
         choice, optimal = _forward(network, sites), False
     else:

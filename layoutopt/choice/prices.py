@@ -11,6 +11,7 @@ from layoutopt.choice.shuffles import Shuffle
 from layoutopt.graph.dtypes import sample_bytes
 from layoutopt.graph.model import Graph, Node, Value
 from layoutopt.solver import FORBIDDEN
+from layoutopt.targets.target import Target
 
 
 def bytes_moved(graph: Graph, transposes: Iterable[Node] | None = None) -> dict[Node, int]:
@@ -27,6 +28,11 @@ def bytes_moved(graph: Graph, transposes: Iterable[Node] | None = None) -> dict[
         read_as_real.update(value for scope in graph.main.scopes() for value, _ in scope.outputs)
         moved |= {node: maker.operand() for node, maker in dequantised.items() if node.result not in read_as_real}
     return {node: sample_bytes(value) * node.scope.runs for node, value in moved.items()}
+
+
+def transpose_price(size: int, target: Target) -> int:
+    """With no charge and no bytes, a Transpose is still better gone."""
+    return max(1, size + target.transpose_charge)
 
 
 def prices(
@@ -53,10 +59,10 @@ def _prices(
         if (source, goal) in shuffles:
             return 1 + int(size * SHUFFLE_TIME)
         if source == LOGICAL and goal in original:
-            return max(1, size + target.transpose_charge)
+            return transpose_price(size, target)
         move = orders.move(source, goal)
         if move is None or len(move.shape) > limits.max_rank or "Transpose" in target.forbidden:
             return FORBIDDEN
-        return max(1, (transpose_bytes(move, size) if target.kernel_costs else size) + target.transpose_charge)
+        return transpose_price(transpose_bytes(move, size) if target.kernel_costs else size, target)
 
     return tuple(tuple(price(source, goal) for goal in forms) for source in forms)

@@ -22,12 +22,6 @@ class View(NamedTuple):
     perm: PermuteVector | None = None
     dequantiser: Node | None = None
 
-    def form(self, order: Order = LOGICAL) -> Order | None:
-        """How the root is stored when the view is stored in this order."""
-        if self.perm is None or self.root.shape is None:
-            return order
-        return orders.through(order, orders.permute(self.root.shape, self.perm), self.perm)
-
     @property
     def own_form(self) -> Order:
         """How the root is stored in the view as the original has it."""
@@ -44,7 +38,6 @@ class View(NamedTuple):
 class Views:
     def __init__(self, graph: Graph) -> None:
         self.by_value: dict[Value, View] = {}
-        self.dissolved: list[Node] = []
         self._movable = movable_types(graph.opset)
         readers = {
             "Transpose": self._transposed,
@@ -55,10 +48,13 @@ class Views:
         for node in graph.main.all_nodes():
             if node.op_type in readers and self._is_plain(node) and (view := readers[node.op_type](node)):
                 self.by_value[node.result] = view
-                self.dissolved.append(node)
 
     def __getitem__(self, value: Value) -> View:
         return self.by_value.get(value) or View(value)
+
+    def transposes(self) -> list[Node]:
+        """Those that became views."""
+        return [node for value in self.by_value if (node := value.producer) and node.op_type == "Transpose"]
 
     def can_move(self, value: Value) -> bool:
         return value.shape is not None and 0 not in value.shape and value.dtype in self._movable

@@ -4,6 +4,14 @@ from collections.abc import Iterable, Iterator
 
 import onnx
 
+FIRST_IR_WITH_FUNCTIONS = 8
+
+
+def plain_domain(spelling: str) -> str:
+    """The standard domain has two spellings."""
+    return "" if spelling == "ai.onnx" else spelling
+
+
 _PLAIN_ATTRIBUTES = frozenset(
     {onnx.AttributeProto.INT, onnx.AttributeProto.INTS, onnx.AttributeProto.FLOAT, onnx.AttributeProto.STRING}
 )

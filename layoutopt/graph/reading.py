@@ -9,6 +9,7 @@ import onnx
 
 from layoutopt.errors import ModelError
 from layoutopt.files import Source, Weight
+from layoutopt.files.protos import plain_domain
 from layoutopt.graph.attributes import NO_ATTRIBUTES, Attributes
 from layoutopt.graph.model import Graph, Node, Scope, Value, dataflow, reads
 
@@ -27,13 +28,9 @@ def read(source: Source, weights: Mapping[str, Weight] | None = None) -> Graph:
     model = source.proto
     reader = _Reader(source, weights or {})
     main = reader.scope(model.graph, None, ChainMap())
-    opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
+    opsets = {plain_domain(entry.domain): entry.version for entry in model.opset_import}
     _require_text(*opsets)
     return Graph(source, main, opsets, list(model.functions), reader.annotations)
-
-
-def _domain(spelling: str) -> str:
-    return "" if spelling == "ai.onnx" else spelling
 
 
 class _Reader:
@@ -92,7 +89,7 @@ class _Reader:
         return weight
 
     def _node(self, proto: onnx.NodeProto, scope: Scope, own: dict[str, Value]) -> Node:
-        node = Node(proto.op_type, [], scope, domain=_domain(proto.domain), name=proto.name, proto=proto)
+        node = Node(proto.op_type, [], scope, domain=plain_domain(proto.domain), name=proto.name, proto=proto)
         _require_text(node.op_type, node.domain, node.name)
         node.outputs = [_define(Value(name, scope, node), own) if name else None for name in proto.output]
         return node

@@ -6,9 +6,8 @@ import onnx
 from google.protobuf.message import Message
 
 from layoutopt.files import Draft, Weight
+from layoutopt.files.protos import FIRST_IR_WITH_FUNCTIONS
 from layoutopt.graph.model import Graph, Node, Scope, Value
-
-_FIRST_IR_WITH_FUNCTIONS = 8
 
 
 def write(graph: Graph) -> Draft:
@@ -18,7 +17,7 @@ def write(graph: Graph) -> Draft:
     model.opset_import.extend(onnx.helper.make_opsetid(*entry) for entry in graph.opsets.items())
     model.functions.extend(graph.functions)
     if graph.functions:
-        model.ir_version = max(model.ir_version, _FIRST_IR_WITH_FUNCTIONS)
+        model.ir_version = max(model.ir_version, FIRST_IR_WITH_FUNCTIONS)
     writer = _Writer(graph, model.ir_version)
     writer.scope(graph.main, model.graph)
     return Draft(model, writer.pending, graph.source)

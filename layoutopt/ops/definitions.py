@@ -6,14 +6,13 @@ import onnx
 from onnx import helper
 
 from layoutopt.errors import ModelError
-from layoutopt.files.protos import nested_nodes, subgraphs
+from layoutopt.files.protos import FIRST_IR_WITH_FUNCTIONS, nested_nodes, subgraphs
 from layoutopt.ops.bodies import ARGMAX_WITH_FLATTEN, BODIES
 from layoutopt.ops.builders import DOMAIN, VERSION, make_attribute
 from layoutopt.ops.signatures import SIGNATURES, refusal, signature_of
 
 MIN_OPSET = 18
 _FIRST_IR_WITH_OVERRIDABLE_INITIALIZERS = 4
-_FIRST_IR_WITH_FUNCTIONS = 8
 
 
 def add_definitions(model: onnx.ModelProto) -> None:
@@ -104,7 +103,7 @@ def _allow_functions(model: onnx.ModelProto) -> None:
         nested = [graph for node in nested_nodes(model.graph.node) for graph in subgraphs(node)]
         for graph in (model.graph, *nested):
             _drop_initializers_from_inputs(graph)
-    model.ir_version = max(model.ir_version, _FIRST_IR_WITH_FUNCTIONS)
+    model.ir_version = max(model.ir_version, FIRST_IR_WITH_FUNCTIONS)
 
 
 def _drop_initializers_from_inputs(graph: onnx.GraphProto) -> None:

@@ -133,7 +133,7 @@ def _exact(nodes: Sequence[Node | None], op_type: str) -> Node | None:
 
 def _requantised(builder: Builder, value: Value, like: Node) -> Value:
     """Keeps a quantised operator between its own DequantizeLinear and QuantizeLinear, and the Transpose too."""
-    parameters = [builder.constant(v.weight.array(), "quantisation") for v in like.inputs[1:] if v and v.weight]
+    parameters = builder.quantisation_of(like)
     return builder.add("DequantizeLinear", [builder.add("QuantizeLinear", [value, *parameters]), *parameters])
 
 

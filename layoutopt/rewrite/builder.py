@@ -53,6 +53,10 @@ class Builder:
             self._constants[key] = self.weight(f"layoutopt_{role}", Weight.of(array))
         return self._constants[key]
 
+    def quantisation_of(self, node: Node) -> list[Value]:
+        """The constant scale and zero point of a QuantizeLinear or DequantizeLinear, for another one to use."""
+        return [self.constant(v.weight.array(), "quantisation") for v in node.inputs[1:] if v and v.weight]
+
     def integers(self, numbers: Sequence[int], role: str) -> Value:
         return self.constant(np.array(numbers, np.int64), role)
 

@@ -81,8 +81,6 @@ class Conversions:
         if dequantiser is None or not round_trip_parameters(dequantiser):
             return step(value, name=name)
         builder = self._builder
-        parameters = [
-            builder.constant(v.weight.array(), "quantisation") for v in dequantiser.inputs[1:] if v and v.weight
-        ]
+        parameters = builder.quantisation_of(dequantiser)
         real = step(builder.add("DequantizeLinear", [value, *parameters]), name="")
         return builder.add("QuantizeLinear", [real, *parameters], name)

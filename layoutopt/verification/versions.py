@@ -4,6 +4,7 @@ from functools import cache
 
 import onnx
 
+from layoutopt.files.protos import plain_domain
 from layoutopt.verification import runtime
 
 _NEWEST_KNOWN = {"": onnx.defs.onnx_opset_version(), "ai.onnx.ml": onnx.defs.onnx_ml_opset_version()}
@@ -15,13 +16,13 @@ _FIRST_IR_WITH_PLAIN_INITIALIZERS = 4
 def lower(header: onnx.ModelProto) -> None:
     header.ir_version = max(_FIRST_IR_WITH_PLAIN_INITIALIZERS, _loadable_ir(header.ir_version))
     for opset in [*header.opset_import, *(opset for function in header.functions for opset in function.opset_import)]:
-        opset.domain = _plain(opset.domain)
+        opset.domain = plain_domain(opset.domain)
         opset.version = _loadable_opset(opset.domain, opset.version)
 
 
 def lowering_notes(model: onnx.ModelProto) -> list[str]:
     steps = [("IR version", model.ir_version, _loadable_ir(model.ir_version))]
-    steps += [("opset", o.version, _loadable_opset(_plain(o.domain), o.version)) for o in model.opset_import]
+    steps += [("opset", o.version, _loadable_opset(plain_domain(o.domain), o.version)) for o in model.opset_import]
     return [f"onnxruntime does not load {what} {was}; a copy at {now} was run" for what, was, now in steps if now < was]
 
 
@@ -29,16 +30,12 @@ def changed_operators(model: onnx.ModelProto) -> set[tuple[str, str]]:
     """The operators, by domain and type, that mean something else in the lowered copy."""
     changed = set()
     for opset in model.opset_import:
-        domain = _plain(opset.domain)
+        domain = plain_domain(opset.domain)
         loadable = _loadable_opset(domain, opset.version)
         if loadable < opset.version:
             schemas = (schema for schema in onnx.defs.get_all_schemas_with_history() if schema.domain == domain)
             changed |= {(domain, s.name) for s in schemas if loadable < s.since_version <= opset.version}
     return changed
-
-
-def _plain(domain: str) -> str:
-    return "" if domain == "ai.onnx" else domain
 
 
 @cache

@@ -3,6 +3,8 @@
 import html
 import re
 
+from layoutopt.errors import printable
+
 MAX_TEXT = 2000
 _QUOTED = re.compile(r"(?<!\S)`(.{1,500}?)`(?=[\s,.;)]|$)", re.DOTALL)
 
@@ -37,15 +39,9 @@ def clipped(text: str, length: int) -> str:
 
 def tail(name: str, length: int) -> str:
     """Exporters write names as paths, whose end tells them apart."""
-    name = _printable(name[-length - 1 :])
+    name = printable(name[-length - 1 :])
     return name if len(name) <= length else f"…{name[1 - length :]}"
 
 
 def _escaped(text: str) -> str:
-    return html.escape(_printable(clipped(text, MAX_TEXT)))
-
-
-def _printable(text: str) -> str:
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    return html.escape(printable(clipped(text, MAX_TEXT)))
