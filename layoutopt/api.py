@@ -11,7 +11,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, get_args
 
-import numpy as np
 import onnx
 
 from layoutopt import files, pipeline
@@ -23,13 +22,13 @@ from layoutopt.files import ModelLike, Source
 from layoutopt.graph.model import Array, Value
 from layoutopt.graph.writing import write
 from layoutopt.hints import find_hints
+from layoutopt.interface import Layouts, describe
 from layoutopt.ops.definitions import add_definitions
 from layoutopt.pipeline import Options, Outcome
-from layoutopt.prepare.boundary import Boundary, Layouts, resolve
 from layoutopt.prepare.validity import blaming_invalid
 from layoutopt.report.report import Report
 from layoutopt.targets.target import Target, TargetLike
-from layoutopt.verification import Settings, Verification, check_settings, compare
+from layoutopt.verification import Settings, Verification, compare
 
 log = logging.getLogger(__name__)
 HINT_BUDGET = 2000
@@ -67,7 +66,7 @@ class Result:
 
         files.check_destination(Path(path), self._source, force=False)
         title = self._source.path.name if self._source.path else self._source.proto.graph.name
-        original = pipeline.read_and_infer(self._source, self._options.samples)
+        original = pipeline.read_and_infer(self._source, self._options.interface.sample_shapes)
         files.write_atomically(Path(path), render_page(title, original, self._graph, self.report).encode())
 
 
@@ -168,22 +167,14 @@ def _open(
     input_data: Mapping[str, Array] | None,
     **checks: Any,
 ) -> tuple[Source, Settings]:
-    for keyword, given in (("input_shapes", input_shapes), ("input_data", input_data)):
-        if not isinstance(given, Mapping | None):
-            raise UsageError(f"{keyword} is a {type(given).__name__}; pass a dict by the inputs' names")
     source = _load(model)
-    boundary = resolve(source.proto, input_layouts, output_layouts)
-    settings = Settings(input_shapes or {}, input_data or {}, boundary.inputs, boundary.outputs, **checks)
-    check_settings(source, settings)
-    return source, settings
+    return source, Settings(describe(source.proto, input_layouts, output_layouts, input_shapes, input_data), **checks)
 
 
 def _options(settings: Settings, target: TargetLike, strategy: Strategy, inline: bool) -> Options:
     if strategy not in get_args(Strategy):
         raise UsageError(f"unknown strategy {strategy!r}; choose {' or '.join(get_args(Strategy))}")
-    samples = {name: np.shape(data) for name, data in settings.input_data.items()} | dict(settings.input_shapes)
-    boundary = Boundary(dict(settings.input_vectors), dict(settings.output_vectors))
-    return Options(Target.load(target, inline=True) if inline else Target.load(target), strategy, boundary, samples)
+    return Options(Target.load(target, inline=True) if inline else Target.load(target), strategy, settings.interface)
 
 
 def _solve(source: Source, options: Options, hint_budget: int | None) -> Result:
@@ -201,8 +192,8 @@ def _solve(source: Source, options: Options, hint_budget: int | None) -> Result:
         verified=False,
         before=outcome.before,
         after=outcome.after,
-        inputs=_vectors(inputs, options.boundary.inputs),
-        outputs=_vectors([value for value, _ in outcome.graph.main.outputs], options.boundary.outputs),
+        inputs=_vectors(inputs, options.interface.input_vectors),
+        outputs=_vectors([value for value, _ in outcome.graph.main.outputs], options.interface.output_vectors),
         sample_shapes={v.name: tuple(map(sample, v.shape)) for v in inputs if v.shape and not fixed(v.shape)},
         remaining=tuple(outcome.remaining),
         hints=tuple(hints),
@@ -218,7 +209,9 @@ def _attempts_within(budget: int, nodes: int) -> int:
     return max(budget // max(1, nodes), int(nodes <= 4 * budget))
 
 
-def _vectors(values: list[Value], changed: dict[str, orders.PermuteVector]) -> dict[str, orders.PermuteVector | None]:
+def _vectors(
+    values: list[Value], changed: Mapping[str, orders.PermuteVector]
+) -> dict[str, orders.PermuteVector | None]:
     return {v.name: changed.get(v.name, None if v.shape is None else orders.identity(len(v.shape))) for v in values}
 
 

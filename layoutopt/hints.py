@@ -66,12 +66,12 @@ def _remove(suspect: Suspect, options: Options, outcome: Outcome) -> _Idea | Non
     }
     if name in both:
         return None
-    vectors = getattr(options.boundary, f"{kind}s")
+    vectors = getattr(options.interface, f"{kind}_vectors")
     total = orders.compose(vectors.get(name, orders.identity(len(vector))), vector)
-    boundary = replace(options.boundary, **{f"{kind}s": vectors | {name: total}})
+    interface = replace(options.interface, **{f"{kind}_vectors": vectors | {name: total}})
     condition = "if you can feed it so" if kind == "input" else "if you can read it so"
     return _Idea(
-        f"--{kind}-layout {shlex.quote(f'{name}:{_spell(total)}')}", condition, replace(options, boundary=boundary)
+        f"--{kind}-layout {shlex.quote(f'{name}:{_spell(total)}')}", condition, replace(options, interface=interface)
     )
 
 

@@ -14,8 +14,9 @@ from layoutopt.files import Source
 from layoutopt.graph.model import Graph, Node
 from layoutopt.graph.reading import read
 from layoutopt.graph.tidying import drop_unread, make_names_unique
+from layoutopt.interface import Interface
 from layoutopt.prepare import channels_last
-from layoutopt.prepare.boundary import Boundary, change_layouts, restore_names
+from layoutopt.prepare.boundary import change_layouts, restore_names
 from layoutopt.prepare.folding import fold_transposed_constants
 from layoutopt.prepare.functions import inline
 from layoutopt.report.figures import Figures, measure
@@ -34,9 +35,7 @@ MAX_ROUNDS = 16
 class Options:
     target: Target
     strategy: Strategy = "optimal"
-    boundary: Boundary = field(default_factory=Boundary)
-    samples: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    """Typical shapes of the inputs, in the original's layout."""
+    interface: Interface = field(default_factory=Interface)
 
 
 @dataclass
@@ -53,7 +52,7 @@ class Outcome:
 
 def run(source: Source, options: Options) -> Outcome:
     target = options.target
-    graph = read_and_infer(source, options.samples)
+    graph = read_and_infer(source, options.interface.sample_shapes)
     before, notes = measure(graph), broken_limits(graph, target)
     may_be_our_output = _is_written_out(graph, options)
     if target.inline and graph.functions:
@@ -82,16 +81,16 @@ def run(source: Source, options: Options) -> Outcome:
 def _prepare(graph: Graph, options: Options) -> None:
     """Gives the graph the interface and the operators asked for, with whatever Transposes that takes."""
     spatial = channels_last.to_wrap(graph, options.target)
-    if spatial or options.boundary != Boundary():
+    if spatial or options.interface.changes_layouts:
         channels_last.wrap(graph, spatial)
-        change_layouts(graph, options.boundary)
+        change_layouts(graph, options.interface)
         drop_unread(graph, constants_only=True)
         infer(graph)
 
 
 def _is_written_out(graph: Graph, options: Options) -> bool:
     """Whether each channels-last operator already stands between its two Transposes, as the target wants."""
-    if not options.target.inline or graph.functions or options.boundary != Boundary():
+    if not options.target.inline or graph.functions or options.interface.changes_layouts:
         return False
     spatial = channels_last.to_wrap(graph, options.target)
     return bool(spatial and channels_last.existing_wrappers(graph, spatial))
@@ -101,7 +100,7 @@ def _as_it_came(source: Source, options: Options, outcome: Outcome) -> Outcome |
     """The outcome told of the original graph, if wrapping and unwrapping it again only renamed things."""
     if (outcome.after.transposes, outcome.after.bytes) != (outcome.before.transposes, outcome.before.bytes):
         return None
-    graph = read_and_infer(source, options.samples)
+    graph = read_and_infer(source, options.interface.sample_shapes)
     wrappers = channels_last.existing_wrappers(graph, channels_last.to_wrap(graph, options.target))
     after = measure(graph, {transpose.result.name: operator for transpose, operator in wrappers.items()})
     others = carry_over(outcome.remaining, graph, wrappers)

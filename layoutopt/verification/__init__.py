@@ -2,6 +2,6 @@
 
 from layoutopt.verification.comparison import compare
 from layoutopt.verification.results import Verification
-from layoutopt.verification.settings import Settings, check_settings
+from layoutopt.verification.settings import Settings
 
-__all__ = ["Settings", "Verification", "check_settings", "compare"]
+__all__ = ["Settings", "Verification", "compare"]

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from layoutopt.verification import ports
-from layoutopt.verification.ports import Value
+from layoutopt.interface import ports
+from layoutopt.interface.ports import Value
 
 _RTOL = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 _RTOL_OF_SMALLER_FLOATS = 0.125

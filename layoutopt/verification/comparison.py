@@ -7,13 +7,14 @@ import onnx
 from layoutopt.errors import CannotVerifyError
 from layoutopt.files.protos import nested_nodes
 from layoutopt.files.source import Source
-from layoutopt.verification import runtime, versions
+from layoutopt.runtimes import reference
+from layoutopt.verification import versions
 from layoutopt.verification.pair import Pair
 from layoutopt.verification.preparation import prepare_pair
 from layoutopt.verification.program import Program
 from layoutopt.verification.regions import compare_regions
 from layoutopt.verification.results import Verification
-from layoutopt.verification.settings import Settings, check_settings
+from layoutopt.verification.settings import Settings
 from layoutopt.verification.whole import compare_whole
 
 Operator = tuple[str, str]  # domain and type
@@ -21,7 +22,6 @@ Operator = tuple[str, str]  # domain and type
 
 def compare(a: Source, b: Source, settings: Settings) -> Verification:
     """Whether `b` computes what `a` does. Raises CannotVerifyError if nothing of `a` can be run."""
-    check_settings(a, settings)
     pair = Pair(*prepare_pair(a, b, settings.seed), settings)
     if difference := pair.interface_difference():
         return Verification(False, False, first_difference=difference)
@@ -41,7 +41,7 @@ def _compare(pair: Pair, original: onnx.ModelProto) -> Verification:
     else:
         try:
             return compare_whole(pair)
-        except runtime.LoadError as error:
+        except reference.LoadError as error:
             opaque = _nodes_using(pair.a, _unknown_operators(pair.a) | _without_kernel(pair.a, error))
             if not opaque:
                 message = f"onnxruntime cannot load the model ({error}); pass --no-verify to go without"
@@ -53,10 +53,10 @@ def _compare(pair: Pair, original: onnx.ModelProto) -> Verification:
 def _unknown_operators(program: Program) -> set[Operator]:
     functions = program.header.functions
     used = {_operator(node) for node in nested_nodes([*program.nodes, *(node for f in functions for node in f.node)])}
-    return used - runtime.known_operators() - {(function.domain, function.name) for function in functions}
+    return used - reference.known_operators() - {(function.domain, function.name) for function in functions}
 
 
-def _without_kernel(program: Program, error: runtime.LoadError) -> set[Operator]:
+def _without_kernel(program: Program, error: reference.LoadError) -> set[Operator]:
     """A known operator may have no kernel for its types, such as a Conv of doubles."""
     if error.position is None or "Could not find an implementation" not in str(error):
         return set()

@@ -11,8 +11,9 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from layoutopt.verification import hints, ports
-from layoutopt.verification.ports import Dims, Shape, Value, Values
+from layoutopt.interface import ports
+from layoutopt.interface.ports import Dims, Shape, Value, Values
+from layoutopt.verification import hints
 from layoutopt.verification.program import Program
 
 _SEQUENCE_LENGTH = 2

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import onnx
 from onnx import helper, numpy_helper
 
-from layoutopt.verification import ports
-from layoutopt.verification.ports import Dims, Shape
+from layoutopt.interface import ports
+from layoutopt.interface.ports import Dims, Shape
 from layoutopt.verification.program import MOVERS, Program, integer_attribute, permutation
 
 _BROADCASTING = frozenset({"Add", "Sub", "Mul", "Div", "Max", "Min", "Pow", "PRelu", "Where"})

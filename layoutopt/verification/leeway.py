@@ -5,7 +5,7 @@ from collections.abc import Container, Mapping
 import numpy as np
 import onnx
 
-from layoutopt.verification import ports
+from layoutopt.interface import ports
 from layoutopt.verification.closeness import Tolerance, default_rtol
 from layoutopt.verification.program import MOVERS, Program, integer_attribute
 

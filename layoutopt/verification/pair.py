@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 from layoutopt.algebra.marks import read_mark
-from layoutopt.verification import ports
+from layoutopt.interface import ports
+from layoutopt.interface.ports import Values
+from layoutopt.runtimes.reference import RunError
 from layoutopt.verification.closeness import Tolerance
-from layoutopt.verification.ports import Values
 from layoutopt.verification.program import Program
 from layoutopt.verification.results import Difference
-from layoutopt.verification.runtime import RunError
 from layoutopt.verification.settings import Settings
 from layoutopt.verification.twins import Twin
 
@@ -24,11 +24,11 @@ class Pair:
         return Tolerance(self.settings.rtol, self.settings.atol)
 
     def feeds_for_b(self, feeds: Values) -> Values:
-        vectors = self.settings.input_vectors
+        vectors = self.settings.interface.input_vectors
         return {name: Twin(name, name, vectors.get(name, ())).arrange(value) for name, value in feeds.items()}
 
     def output_twin(self, name: str) -> Twin:
-        return Twin(name, name, self.settings.output_vectors.get(name, ()))
+        return Twin(name, name, self.settings.interface.output_vectors.get(name, ()))
 
     def interface_difference(self) -> Difference | None:
         """Names and types. Sizes show when the models run."""

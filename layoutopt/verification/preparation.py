@@ -9,7 +9,8 @@ import onnx
 
 from layoutopt.files.protos import all_nodes, nested_nodes, subgraphs
 from layoutopt.files.source import Source
-from layoutopt.verification import ports, versions
+from layoutopt.interface import ports
+from layoutopt.verification import versions
 from layoutopt.verification.program import Program, reads
 
 _RANDOM = frozenset(

@@ -9,7 +9,7 @@ from pathlib import Path
 import onnx
 
 from layoutopt.files.protos import subgraphs
-from layoutopt.verification.ports import dims_of
+from layoutopt.interface.ports import dims_of
 
 # Operators that only move their first operand's elements about.
 MOVERS = frozenset({"Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity"})

@@ -11,10 +11,10 @@ import onnx
 from onnx import helper
 
 from layoutopt.errors import CannotVerifyError
+from layoutopt.runtimes.reference import LoadError
 from layoutopt.verification.pair import Pair
 from layoutopt.verification.program import Program
 from layoutopt.verification.results import Coverage, Difference, Verification
-from layoutopt.verification.runtime import LoadError
 from layoutopt.verification.stand_ins import Types, guess_types
 from layoutopt.verification.twins import Twin
 from layoutopt.verification.whole import compare_whole
@@ -145,7 +145,7 @@ def _region(cut: Pair, outputs: list[str], fed: Types) -> Pair:
         inputs = {name: kind for name, kind in (program.inputs | fed).items() if name in used}
         return replace(program, inputs=inputs, outputs={name: program.outputs[name] for name in outputs})
 
-    shapes = {name: shape for name, shape in cut.settings.input_shapes.items() if name in used}
-    data = {name: values for name, values in cut.settings.input_data.items() if name in used}
-    settings = replace(cut.settings, input_shapes=shapes, input_data=data)
+    shapes = {name: shape for name, shape in cut.settings.interface.input_shapes.items() if name in used}
+    data = {name: values for name, values in cut.settings.interface.input_data.items() if name in used}
+    settings = replace(cut.settings, interface=replace(cut.settings.interface, input_shapes=shapes, input_data=data))
     return Pair(within(cut.a), within(cut.b), settings)

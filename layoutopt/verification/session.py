@@ -8,8 +8,9 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from layoutopt.verification import ports, runtime
-from layoutopt.verification.ports import Shape, Values
+from layoutopt.interface import ports
+from layoutopt.interface.ports import Shape, Values
+from layoutopt.runtimes import reference
 from layoutopt.verification.preparation import forget_free_sizes, forget_shape
 from layoutopt.verification.program import Program
 
@@ -44,7 +45,7 @@ class Session:
             for name, port in self._inputs.items()
             if name in given
         }
-        values = dict(zip(self._wanted, runtime.run(self._session, fed), strict=True))
+        values = dict(zip(self._wanted, reference.run(self._session, fed), strict=True))
         for name, element in self._widened.items():
             values[name] = values[name].astype(helper.tensor_dtype_to_np_dtype(element))
         return values
@@ -77,7 +78,7 @@ class Session:
                 graph.node[-1].output[:] = [self._computed(name) for name in program.nodes[index].output]
         for name in self._wanted:
             self._add_output(graph, name)
-        return runtime.load(model, program.folder)
+        return reference.load(model, program.folder)
 
     def _computed(self, name: str) -> str:
         return f"{name} <computed>" if name in self._forced else name

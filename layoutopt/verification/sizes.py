@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping
 from itertools import chain, product
 
 from layoutopt.errors import CannotVerifyError
-from layoutopt.verification import hints, ports
-from layoutopt.verification.ports import Dims, Shape
+from layoutopt.interface import ports
+from layoutopt.interface.ports import Dims, Shape
+from layoutopt.verification import hints
 from layoutopt.verification.program import Program
 
 Shapes = dict[str, Shape]

@@ -8,10 +8,11 @@ import onnx
 from onnx import helper
 
 from layoutopt.errors import CannotVerifyError
-from layoutopt.verification import hints, ports
+from layoutopt.interface import ports
+from layoutopt.runtimes.reference import RunError
+from layoutopt.verification import hints
 from layoutopt.verification.pair import Pair
 from layoutopt.verification.program import Program
-from layoutopt.verification.runtime import RunError
 from layoutopt.verification.session import element_types, measure
 from layoutopt.verification.settings import Settings
 from layoutopt.verification.trials import run_reference
@@ -23,7 +24,7 @@ def guess_types(pair: Pair, opaque: list[onnx.NodeProto], declared: Types) -> li
     """Best first: what is declared or else the like of the operator's first operand, and then any shape."""
     made = [name for node in opaque for name in node.output if name]
     stated = {name: declared[name] for name in made if name in declared and ports.tensor_type(declared[name]).elem_type}
-    shapes = {name: tuple(shape) for name, shape in pair.settings.input_shapes.items()}
+    shapes = {name: tuple(shape) for name, shape in pair.settings.interface.input_shapes.items()}
     program = _with_stand_ins(pair.a, opaque, stated)
     inferred = hints.infer_types(program, shapes)
     elements = {name: ports.tensor_type(inferred.get(name, onnx.TypeProto())).elem_type for name in made}

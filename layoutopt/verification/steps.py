@@ -13,12 +13,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx
 
+from layoutopt.interface.ports import Shape, Values
+from layoutopt.runtimes.reference import RunError
 from layoutopt.verification import leeway
 from layoutopt.verification.closeness import Tolerance, blindness
 from layoutopt.verification.pair import Pair
-from layoutopt.verification.ports import Shape, Values
 from layoutopt.verification.program import Program
-from layoutopt.verification.runtime import RunError
 from layoutopt.verification.session import Session, element_types, measure
 from layoutopt.verification.trials import Trial
 from layoutopt.verification.twins import Twin, guessed_twins, has_marks, marked_twins
@@ -48,7 +48,7 @@ class Stepper:
         self._elements = element_types(a, _live(a))
         self._b_elements = element_types(b, _live(b))
         self._accumulated = leeway.tolerances(b, self._b_elements, exact=())
-        vectors = pair.settings.output_vectors
+        vectors = pair.settings.interface.output_vectors
         found = marked_twins(a, b, vectors) if self.trusts_names else guessed_twins(a, b, blind_outputs - set(vectors))
         twins = {t.name: t for t in found if t.original in self._elements and t.name in self._b_elements}
         twins |= {name: pair.output_twin(name) for name in a.outputs}

@@ -8,11 +8,12 @@ from itertools import chain
 import numpy as np
 
 from layoutopt.errors import CannotVerifyError
-from layoutopt.verification import closeness, ports
+from layoutopt.interface import ports
+from layoutopt.interface.ports import Values
+from layoutopt.runtimes.reference import RunError
+from layoutopt.verification import closeness
 from layoutopt.verification.feeds import Recipe, Style
-from layoutopt.verification.ports import Values
 from layoutopt.verification.program import Program
-from layoutopt.verification.runtime import RunError
 from layoutopt.verification.session import Session
 from layoutopt.verification.settings import Settings
 from layoutopt.verification.sizes import Shapes, Sizer
@@ -47,10 +48,9 @@ def run_reference(program: Program, settings: Settings) -> Reference:
     for name, kind in program.inputs.items():
         if not ports.tensor_type(kind).elem_type:
             raise CannotVerifyError(f"input {name!r} is of a type that cannot be fed; pass --no-verify to go without")
-    given = {name: tuple(map(int, shape)) for name, shape in settings.input_shapes.items()}
-    given |= {name: np.shape(data) for name, data in settings.input_data.items()}
-    ranks = {name: len(vector) for name, vector in settings.input_vectors.items()}
-    sizer = Sizer(program, given, set(settings.input_data), ranks)
+    given = settings.interface.sample_shapes
+    ranks = {name: len(vector) for name, vector in settings.interface.input_vectors.items()}
+    sizer = Sizer(program, given, set(settings.interface.input_data), ranks)
     choices = sizer.first_choices()
     smallest = next(choices)  # refuses what is too large before the weights are loaded
     search = _Search(program, settings)
@@ -100,11 +100,13 @@ class _Search:
                 or not ports.is_float(ports.dtype_of(inputs[name]))
                 or inputs[name].HasField("optional_type")
                 for name, shape in shapes.items()
-                if name not in settings.input_data
+                if name not in settings.interface.input_data
             )
             for style in Style if are_picky else [Style.WIDE]:
                 for overriding in (True, False) if override else (False,):
-                    yield Recipe(self._program, shapes, settings.input_data, settings.seed, number, style, overriding)
+                    yield Recipe(
+                        self._program, shapes, settings.interface.input_data, settings.seed, number, style, overriding
+                    )
 
     def _with_fewer_nans(self, trial: Trial) -> Trial:
         """A model that takes roots or logarithms shows more on positive inputs."""

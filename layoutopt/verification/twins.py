@@ -9,8 +9,8 @@ from itertools import islice
 import numpy as np
 
 from layoutopt.algebra.marks import read_mark
+from layoutopt.interface.ports import Shape, Value
 from layoutopt.verification.closeness import Closeness, Tolerance, judge
-from layoutopt.verification.ports import Shape, Value
 from layoutopt.verification.program import MOVERS, Program
 
 _MOST_ORDERS_TRIED = 24

@@ -5,13 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from layoutopt.verification import ports
+from layoutopt.interface import ports
+from layoutopt.interface.ports import Value
+from layoutopt.runtimes.reference import RunError
 from layoutopt.verification.closeness import Closeness
 from layoutopt.verification.pair import Pair
-from layoutopt.verification.ports import Value
 from layoutopt.verification.program import MOVERS
 from layoutopt.verification.results import VERDICTS, Difference, OutputResult, Verdict, Verification
-from layoutopt.verification.runtime import RunError
 from layoutopt.verification.session import Session
 from layoutopt.verification.steps import Step, Stepper
 from layoutopt.verification.trials import Reference, Trial, run_reference

@@ -3,11 +3,11 @@ import sys
 
 import numpy as np
 import pytest
-from verify_kit import check, floats, model, scalar
+from verify_kit import check, floats, model, scalar, settings_of
 
+import layoutopt
 from layoutopt.errors import CannotVerifyError, UsageError
 from layoutopt.files.source import Source
-from layoutopt.verification import Settings, check_settings
 from layoutopt.verification.preparation import prepare_pair
 from layoutopt.verification.trials import run_reference
 
@@ -16,7 +16,7 @@ RELU = "(float[n,3,h,w] x) => (float[n,3,h,w] y) { y = Relu(x) }"
 
 def feeds(proto, **settings):
     program, _ = prepare_pair(Source(proto), Source(proto), 0)
-    return [trial.recipe.draw() for trial in run_reference(program, Settings(**settings)).trials]
+    return [trial.recipe.draw() for trial in run_reference(program, settings_of(**settings)).trials]
 
 
 def test_free_sizes_differ_within_and_between_trials():
@@ -125,7 +125,7 @@ def test_layouts_are_applied_to_inputs_and_outputs():
     ("settings", "message"),
     [
         ({"input_shapes": {"image": [1]}}, "its inputs are 'x'"),
-        ({"output_vectors": {"z": (1, 0)}}, "its outputs are 'y'"),
+        ({"output_layouts": {"z": "ab:ba"}}, "its outputs are `y`"),
         ({"input_shapes": {"x": [1, 3]}}, r"declared \[n,3,h,w\]"),
         ({"input_shapes": {"x": [1, 4, 2, 2]}}, "declared"),
         ({"input_shapes": {"x": [-1, 3, 2, 2]}}, "negative"),
@@ -140,7 +140,7 @@ def test_layouts_are_applied_to_inputs_and_outputs():
 )
 def test_bad_settings_are_refused(settings, message):
     with pytest.raises(UsageError, match=message):
-        check_settings(Source(model(RELU)), Settings(**settings))
+        layoutopt.verify(model(RELU), model(RELU), **settings)
 
 
 def test_importing_does_not_load_onnxruntime():

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 
 from layoutopt.files.source import Source
+from layoutopt.interface import Interface
 from layoutopt.verification import Settings, Verification, compare
 
 
@@ -19,8 +20,13 @@ def model(graph: str, opset: int = 18, ir: int = 10, **constants: np.ndarray) ->
     return proto
 
 
+def settings_of(**given) -> Settings:
+    described = {key: given.pop(key) for key in list(given) if key.startswith(("input_", "output_"))}
+    return Settings(Interface(**described), **given)
+
+
 def check(a: onnx.ModelProto, b: onnx.ModelProto | None = None, path: Path | None = None, **settings) -> Verification:
-    return compare(Source(a, path), Source(a if b is None else b, path), Settings(**settings))
+    return compare(Source(a, path), Source(a if b is None else b, path), settings_of(**settings))
 
 
 def floats(*shape: int, seed: int = 0) -> np.ndarray:

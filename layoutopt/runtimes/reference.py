@@ -1,4 +1,4 @@
-"""The one place that touches onnxruntime. It is imported on first use, because that takes long."""
+"""onnxruntime on a CPU with its optimisations off, which says what a model computes."""
 
 import re
 from functools import cache
@@ -7,7 +7,7 @@ from typing import Any
 
 import onnx
 
-from layoutopt.verification.ports import Value, Values
+from layoutopt.interface.ports import Value, Values
 
 _FATAL_ONLY = 4
 _LONGEST_MESSAGE = 240
