@@ -1,5 +1,6 @@
 """A model's inputs and outputs, as it declares them."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,10 @@ import onnx
 
 from layoutopt.errors import CannotVerifyError
 
-Shape = tuple[int, ...]
+Extents = tuple[int, ...]
 Dims = tuple[int | str, ...]  # a string names a free size
-Value = Any  # what onnxruntime takes and gives: an array, a list of values, a dict, or None
-Values = dict[str, Value]
+Data = Any  # what onnxruntime takes and gives: an array, a list of values, a dict, or None
+Values = dict[str, Data]
 
 UNNAMED = "?"
 
@@ -71,7 +72,7 @@ def dims_of(name: str, kind: onnx.TypeProto) -> Dims | None:
     )
 
 
-def fits(shape: Shape, dims: Dims | None) -> bool:
+def fits(shape: Extents, dims: Dims | None) -> bool:
     if dims is None:
         return True
     return len(shape) == len(dims) and all(isinstance(d, str) or d == n for d, n in zip(dims, shape, strict=True))
@@ -79,6 +80,14 @@ def fits(shape: Shape, dims: Dims | None) -> bool:
 
 def spell(dims: Dims) -> str:
     return "[" + ",".join(UNNAMED if str(dim).startswith(UNNAMED) else str(dim) for dim in dims) + "]"
+
+
+def arrays_in(value: Data) -> Iterator[np.ndarray]:
+    if isinstance(value, list):
+        for item in value:
+            yield from arrays_in(item)
+    elif value is not None:
+        yield np.array(list(value.values())) if isinstance(value, dict) else value
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:

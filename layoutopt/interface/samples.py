@@ -35,7 +35,7 @@ def is_count(number: object) -> bool:
     return isinstance(number, Integral) and int(number) >= 0
 
 
-def _check_shape(name: str, shape: ports.Shape, kind: onnx.TypeProto) -> None:
+def _check_shape(name: str, shape: ports.Extents, kind: onnx.TypeProto) -> None:
     dims = ports.dims_of(name, kind)
     if dims is not None and not ports.fits(shape, dims):
         raise UsageError(

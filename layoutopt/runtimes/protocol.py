@@ -3,11 +3,11 @@
 from typing import Protocol
 
 from layoutopt.files.source import Source
-from layoutopt.interface.ports import Value, Values
+from layoutopt.interface.ports import Data, Values
 
 
 class Session(Protocol):
-    def run(self, feeds: Values) -> list[Value]:
+    def run(self, feeds: Values) -> list[Data]:
         """The outputs, in the model's order."""
 
     def cost(self, feeds: Values) -> float:

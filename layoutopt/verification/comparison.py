@@ -1,6 +1,7 @@
 """Chooses between running two models whole and running them region by region."""
 
 from dataclasses import replace
+from operator import attrgetter
 
 import onnx
 
@@ -8,16 +9,17 @@ from layoutopt.errors import CannotVerifyError
 from layoutopt.files.protos import nested_nodes
 from layoutopt.files.source import Source
 from layoutopt.runtimes import reference
-from layoutopt.verification import versions
-from layoutopt.verification.pair import Pair
-from layoutopt.verification.preparation import prepare_pair
-from layoutopt.verification.program import Program
-from layoutopt.verification.regions import compare_regions
+from layoutopt.verification.judging.pair import Pair
+from layoutopt.verification.judging.regions import compare_regions
+from layoutopt.verification.judging.whole import compare_whole
 from layoutopt.verification.results import Verification
+from layoutopt.verification.running import versions
+from layoutopt.verification.running.preparation import prepare_pair
+from layoutopt.verification.running.program import Program
 from layoutopt.verification.settings import Settings
-from layoutopt.verification.whole import compare_whole
 
-Operator = tuple[str, str]  # domain and type
+Operator = tuple[str, str]
+_operator = attrgetter("domain", "op_type")
 
 
 def compare(a: Source, b: Source, settings: Settings) -> Verification:
@@ -75,7 +77,3 @@ def _nodes_using(program: Program, operators: set[Operator]) -> list[onnx.NodePr
         affected |= callers
     needed = (program.nodes[index] for index in program.upstream(program.outputs))
     return [node for node in needed if any(_operator(inner) in affected for inner in nested_nodes([node]))]
-
-
-def _operator(node: onnx.NodeProto) -> Operator:
-    return node.domain, node.op_type

@@ -8,15 +8,15 @@ from verify_kit import check, floats, model, scalar, settings_of
 import layoutopt
 from layoutopt.errors import CannotVerifyError, UsageError
 from layoutopt.files.source import Source
-from layoutopt.verification.preparation import prepare_pair
-from layoutopt.verification.trials import run_reference
+from layoutopt.verification.feeds.trials import run_reference
+from layoutopt.verification.running.preparation import prepare_pair
 
 RELU = "(float[n,3,h,w] x) => (float[n,3,h,w] y) { y = Relu(x) }"
 
 
 def feeds(proto, **settings):
     program, _ = prepare_pair(Source(proto), Source(proto), 0)
-    return [trial.recipe.draw() for trial in run_reference(program, settings_of(**settings)).trials]
+    return [trial.draw.feeds() for trial in run_reference(program, settings_of(**settings)).trials]
 
 
 def test_free_sizes_differ_within_and_between_trials():

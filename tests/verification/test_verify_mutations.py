@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from verify_kit import check, floats, model, scalar
 
-from layoutopt.verification import steps
+from layoutopt.verification.judging import steps
 
 ENDINGS = {
     "plain": "y = Identity(u)",

@@ -6,8 +6,8 @@ import numpy as np
 import onnx
 
 from layoutopt.interface import ports
-from layoutopt.verification.closeness import Tolerance, default_rtol
-from layoutopt.verification.program import MOVERS, Program, integer_attribute
+from layoutopt.verification.judging.closeness import Tolerance, default_rtol
+from layoutopt.verification.running.program import MOVERS, Program, integer_attribute
 
 _SUMS = frozenset({"ReduceSum", "ReduceMean", "GlobalAveragePool", "AveragePool"})
 _CHOOSERS = {"ArgMax": 0, "ArgMin": 0, "TopK": 1}  # the output that holds the indices

@@ -6,11 +6,11 @@ from layoutopt.algebra.marks import read_mark
 from layoutopt.interface import ports
 from layoutopt.interface.ports import Values
 from layoutopt.runtimes.reference import RunError
-from layoutopt.verification.closeness import Tolerance
-from layoutopt.verification.program import Program
+from layoutopt.verification.judging.closeness import Tolerance
+from layoutopt.verification.judging.twins import Twin
 from layoutopt.verification.results import Difference
+from layoutopt.verification.running.program import Program
 from layoutopt.verification.settings import Settings
-from layoutopt.verification.twins import Twin
 
 
 @dataclass(frozen=True)

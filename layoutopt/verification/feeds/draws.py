@@ -12,9 +12,9 @@ import onnx
 from onnx import numpy_helper
 
 from layoutopt.interface import ports
-from layoutopt.interface.ports import Dims, Shape, Value, Values
-from layoutopt.verification import hints
-from layoutopt.verification.program import Program
+from layoutopt.interface.ports import Data, Dims, Extents, Values
+from layoutopt.verification.feeds import uses
+from layoutopt.verification.running.program import Program
 
 _SEQUENCE_LENGTH = 2
 _SHARE_TRUE = 0.2
@@ -31,18 +31,18 @@ class Style(Enum):
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Draw:
     """Everything that decides one trial's feeds. They are drawn when needed, so that trials take no room."""
 
     program: Program
-    shapes: Mapping[str, Shape]
+    shapes: Mapping[str, Extents]
     data: Mapping[str, np.ndarray]
     seed: int
     number: int
     style: Style = Style.WIDE
     override: bool = False
 
-    def draw(self) -> Values:
+    def feeds(self) -> Values:
         inputs = self.program.inputs
         feeds = self._overrides() if self.override else {}
         return feeds | {name: self._value(name, inputs[name]) for name in self.shapes}
@@ -50,7 +50,7 @@ class Recipe:
     def _generator(self, name: str, number: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, number, zlib.crc32(name.encode())])
 
-    def _value(self, name: str, kind: onnx.TypeProto, item: int = 0) -> Value:
+    def _value(self, name: str, kind: onnx.TypeProto, item: int = 0) -> Data:
         if kind.HasField("sequence_type"):
             return [self._value(name, kind.sequence_type.elem_type, index) for index in range(_SEQUENCE_LENGTH)]
         if kind.HasField("optional_type"):
@@ -71,25 +71,25 @@ class Recipe:
             return np.asarray(self._integers(name, dtype, shape, rng)).astype(dtype)
         return np.asarray(self._floats(shape, rng)).astype(dtype, copy=False)
 
-    def _floats(self, shape: Shape, rng: np.random.Generator) -> np.ndarray:
+    def _floats(self, shape: Extents, rng: np.random.Generator) -> np.ndarray:
         if self.style is Style.WIDE:
             return rng.standard_normal(shape, np.float32)
         if self.style is Style.ONES and len(shape) < 2:  # such as a Resize's scales
             return np.ones(shape)
         return rng.random(shape, np.float32) + np.float32(0.5)
 
-    def _integers(self, name: str, dtype: np.dtype, shape: Shape, rng: np.random.Generator) -> np.ndarray:
-        least = int(hints.is_divisor(self.program, name))
+    def _integers(self, name: str, dtype: np.dtype, shape: Extents, rng: np.random.Generator) -> np.ndarray:
+        least = int(uses.is_divisor(self.program, name))
         if self.style is Style.ZEROS:
             return np.full(shape, least)
-        if allowed := hints.integer_range(self.program, name, self._dims):
+        if allowed := uses.integer_range(self.program, name, self._dims):
             return _within(allowed, shape, rng)
-        if (reshaped := hints.reshaped_tensor(self.program, name)) and len(shape) == 1 and shape[0]:
+        if (reshaped := uses.reshaped_tensor(self.program, name)) and len(shape) == 1 and shape[0]:
             leading = [size if isinstance(size, int) else 1 for size in self._dims(reshaped) or ()]
             return np.array([*(leading + [1] * shape[0])[: shape[0] - 1], -1])
         if self.style is Style.ONES:
             return np.ones(shape)
-        switch = hints.switch_value(self.program, name)
+        switch = uses.switch_value(self.program, name)
         if switch is not None and math.prod(shape) == 1 and self.number % 2 == 0:
             return np.full(shape, switch)
         if self.style is Style.POSITIVE or "mask" in name.lower():
@@ -111,14 +111,14 @@ class Recipe:
             room -= math.prod(tensor.dims)
             copy = onnx.TensorProto()  # reading external data fills the proto in
             copy.CopyFrom(tensor)
-            stored = numpy_helper.to_array(copy, str(self.program.folder or ""))
+            stored = numpy_helper.to_array(copy, str(self.program.path.parent) if self.program.path else "")
             rng = self._generator(name, self.number)
             if stored.dtype.kind == "f":
                 factors = rng.uniform(0.5, 1.5, stored.shape)
                 feeds[name] = np.asarray(stored * factors if stored.any() else factors - 0.5, stored.dtype)
             elif stored.dtype.kind == "b":
                 feeds[name] = np.asarray(~stored)
-            elif allowed := hints.integer_range(self.program, name, self._dims):
+            elif allowed := uses.integer_range(self.program, name, self._dims):
                 feeds[name] = _within(allowed, stored.shape, rng).astype(stored.dtype)
         return feeds
 
@@ -131,10 +131,10 @@ class Recipe:
 
     @cached_property
     def _inferred(self) -> dict[str, onnx.TypeProto]:
-        return hints.infer_types(self.program, self.shapes)
+        return uses.infer_types(self.program, self.shapes)
 
 
-def _within(allowed: hints.IntegerRange, shape: Shape, rng: np.random.Generator) -> np.ndarray:
+def _within(allowed: uses.IntegerRange, shape: Extents, rng: np.random.Generator) -> np.ndarray:
     are_coordinates = len(allowed.highs) > 1 and bool(shape) and 0 < shape[-1] <= len(allowed.highs)
     highs = allowed.highs[: shape[-1]] if are_coordinates else (min(allowed.highs),)
     count, choices = math.prod(shape) // len(highs), math.prod(highs)

@@ -10,8 +10,8 @@ import onnx
 from layoutopt.files.protos import all_nodes, nested_nodes, subgraphs
 from layoutopt.files.source import Source
 from layoutopt.interface import ports
-from layoutopt.verification import versions
-from layoutopt.verification.program import Program, reads
+from layoutopt.verification.running import versions
+from layoutopt.verification.running.program import Program, reads
 
 _RANDOM = frozenset(
     {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
@@ -51,7 +51,7 @@ def _prepare(source: Source, seed: int, shared_draws: set[str]) -> Program:
         outputs={value.name: value.type for value in graph.output},
         initializers={tensor.name: tensor for tensor in graph.initializer},
         sparse_initializers={sparse.values.name: sparse for sparse in graph.sparse_initializer},
-        folder=source.folder,
+        path=source.path,
         given_names=given_names,
         is_random=bool(draws),
     )

@@ -25,7 +25,7 @@ class Program:
     outputs: dict[str, onnx.TypeProto]
     initializers: dict[str, onnx.TensorProto]
     sparse_initializers: dict[str, onnx.SparseTensorProto]
-    folder: Path | None
+    path: Path | None
     given_names: dict[str, str]  # what the model itself calls each node
     is_random: bool
 

@@ -13,15 +13,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx
 
-from layoutopt.interface.ports import Shape, Values
+from layoutopt.interface.ports import Extents, Values
 from layoutopt.runtimes.reference import RunError
-from layoutopt.verification import leeway
-from layoutopt.verification.closeness import Tolerance, blindness
-from layoutopt.verification.pair import Pair
-from layoutopt.verification.program import Program
-from layoutopt.verification.session import Session, element_types, measure
-from layoutopt.verification.trials import Trial
-from layoutopt.verification.twins import Twin, guessed_twins, has_marks, marked_twins
+from layoutopt.verification.feeds.trials import Trial
+from layoutopt.verification.judging import leeway
+from layoutopt.verification.judging.closeness import Tolerance, blindness
+from layoutopt.verification.judging.pair import Pair
+from layoutopt.verification.judging.twins import Twin, guessed_twins, has_marks, marked_twins
+from layoutopt.verification.running.program import Program
+from layoutopt.verification.running.runner import Runner, shapes_at
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ _STRICTER = 0.1  # of the float32 tolerance
 
 
 @dataclass(frozen=True)
-class Step:
+class Finding:
     """`is_telling`: the tensor moves with the input, so that its agreeing means something."""
 
     twin: Twin
@@ -45,8 +45,8 @@ class Stepper:
         self._pair = pair
         self.trusts_names = has_marks(a, b)
         self._asks_what_moves = bool(blind_outputs) or not self.trusts_names
-        self._elements = element_types(a, _live(a))
-        self._b_elements = element_types(b, _live(b))
+        self._elements = Runner(a, _live(a)).elements
+        self._b_elements = Runner(b, _live(b)).elements
         self._accumulated = leeway.tolerances(b, self._b_elements, exact=())
         vectors = pair.settings.interface.output_vectors
         found = marked_twins(a, b, vectors) if self.trusts_names else guessed_twins(a, b, blind_outputs - set(vectors))
@@ -54,20 +54,20 @@ class Stepper:
         twins |= {name: pair.output_twin(name) for name in a.outputs}
         self._twins = sorted(twins.values(), key=lambda twin: b.positions.get(twin.name, -1))
 
-    def compare(self, trial: Trial, failing: Iterable[str]) -> list[Step]:
+    def compare(self, trial: Trial, failing: Iterable[str]) -> list[Finding]:
         """All steps, in the second model's order. `failing` are the outputs that differed when the models ran whole."""
         log.info("comparing %d tensors step by step", len(self._twins))
-        pair, feeds = self._pair, trial.recipe.draw()
+        pair, feeds = self._pair, trial.draw.feeds()
         sizes = {
             name: math.prod(shape) * np.dtype(onnx.helper.tensor_dtype_to_np_dtype(self._elements[name])).itemsize
-            for name, shape in measure(pair.a, self._elements, feeds).items()
+            for name, shape in shapes_at(pair.a, self._elements, feeds).items()
         }
-        shapes = measure(pair.b, self._b_elements, pair.feeds_for_b(feeds))
+        shapes = shapes_at(pair.b, self._b_elements, pair.feeds_for_b(feeds))
         twins = self._twins if self.trusts_names else list(self._with_layouts_found(feeds, sizes))
         forcible = {twin.name: twin for twin in twins if self._can_force(twin, shapes, sizes)}
         tolerances = leeway.tolerances(pair.b, self._b_elements, exact=forcible)
         strict = any(map(self._is_smooth, failing))
-        steps: list[Step] = []
+        steps: list[Finding] = []
         for batch in _batches(twins, sizes):
             steps += self._compare_batch(batch, trial, forcible, shapes, tolerances, strict)
         return steps
@@ -77,7 +77,7 @@ class Stepper:
         is_float32 = self._elements.get(output) == onnx.TensorProto.FLOAT
         return is_float32 and self._accumulated.get(output) == Tolerance()
 
-    def _can_force(self, twin: Twin, shapes: Mapping[str, Shape], sizes: Mapping[str, int]) -> bool:
+    def _can_force(self, twin: Twin, shapes: Mapping[str, Extents], sizes: Mapping[str, int]) -> bool:
         is_computed = twin.name in self._pair.b.positions and twin.name in shapes and twin.original in sizes
         is_placed = twin.vector is not None and not twin.is_pinned
         return is_computed and is_placed and self._elements[twin.original] == self._b_elements[twin.name]
@@ -86,8 +86,8 @@ class Stepper:
         """Without marks, only the values tell in which layout a tensor is."""
         pair = self._pair
         for batch in _batches(self._twins, sizes):
-            want = Session(pair.a, [twin.original for twin in batch]).run(feeds)
-            got = Session(pair.b, [twin.name for twin in batch]).run(pair.feeds_for_b(feeds))
+            want = Runner(pair.a, [twin.original for twin in batch]).run(feeds)
+            got = Runner(pair.b, [twin.name for twin in batch]).run(pair.feeds_for_b(feeds))
             for twin in batch:
                 values = want[twin.original], got[twin.name], self._accumulated.get(twin.name, Tolerance())
                 yield twin.with_layout_found(*values) if twin.vector is None else twin
@@ -97,11 +97,11 @@ class Stepper:
         batch: list[Twin],
         trial: Trial,
         forcible: Mapping[str, Twin],
-        shapes: Mapping[str, Shape],
+        shapes: Mapping[str, Extents],
         tolerances: Mapping[str, Tolerance],
         strict: bool,
-    ) -> Iterator[Step]:
-        pair, feeds = self._pair, trial.recipe.draw()
+    ) -> Iterator[Finding]:
+        pair, feeds = self._pair, trial.draw.feeds()
         names = [twin.name for twin in batch]
         read = [forcible[name] for name in sorted(pair.b.read_by(pair.b.upstream(names, forcible))) if name in forcible]
         wanted = [twin.original for twin in [*batch, *read]]
@@ -110,17 +110,17 @@ class Stepper:
         want, telling = self._reference(wanted, feeds, trial.other_feeds() if self._asks_what_moves else None)
         forced = {twin.name: twin.arrange(want[twin.original], shapes[twin.name]) for twin in read}
         names += [node.input[0] for twin in batch if (node := leeway.chooser(pair.b, twin.name))]
-        got = Session(pair.b, names, forced).run(pair.feeds_for_b(feeds))
+        got = Runner(pair.b, names, forced).run(pair.feeds_for_b(feeds))
         for twin in batch:
             tolerance = tolerances.get(twin.name, Tolerance())
             if strict and twin.name not in pair.a.outputs and self._elements[twin.original] == onnx.TensorProto.FLOAT:
                 tolerance = replace(tolerance, factor=_STRICTER)
             problem = self._problem(twin, want, got, tolerance)
             is_near_tie = bool(problem) and self._is_near_tie(twin, want, got, tolerances)
-            yield Step(twin, None if is_near_tie else problem, twin.original in telling, is_near_tie)
+            yield Finding(twin, None if is_near_tie else problem, twin.original in telling, is_near_tie)
 
     def _reference(self, names: list[str], feeds: Values, other_feeds: Values | None) -> tuple[Values, set[str]]:
-        session = Session(self._pair.a, names)
+        session = Runner(self._pair.a, names)
         values, others = session.run(feeds), []
         with suppress(RunError):  # then the values have to speak for themselves
             others = [] if other_feeds is None else [session.run(other_feeds)]

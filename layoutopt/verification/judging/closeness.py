@@ -1,12 +1,12 @@
 """Decides whether two values are the same but for rounding."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from layoutopt.interface import ports
-from layoutopt.interface.ports import Value
+from layoutopt.interface.ports import Data
 
 _RTOL = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 _RTOL_OF_SMALLER_FLOATS = 0.125
@@ -57,7 +57,7 @@ def default_rtol(dtype: np.dtype) -> float:
     return _RTOL.get(dtype.name, _RTOL_OF_SMALLER_FLOATS)
 
 
-def judge(want: Value, got: Value, tolerance: Tolerance) -> Closeness:
+def judge(want: Data, got: Data, tolerance: Tolerance) -> Closeness:
     if isinstance(want, dict) and isinstance(got, dict) and want.keys() == got.keys():
         want, got = (np.array([each[key] for key in want], np.float32) for each in (want, got))
     if isinstance(want, list) and isinstance(got, list) and len(want) == len(got):
@@ -121,9 +121,9 @@ def _scale(values: np.ndarray) -> float:
     return float(np.quantile(sizes, 0.9)) if sizes.size else 0.0
 
 
-def blindness(values: Sequence[Value], others: Sequence[Value]) -> str | None:
+def blindness(values: Sequence[Data], others: Sequence[Data]) -> str | None:
     """Why a tensor with these values would hide a mistake. `others` are what the first becomes on other inputs."""
-    arrays = [array for array in arrays_in(list(values)) if array.size]
+    arrays = [array for array in ports.arrays_in(list(values)) if array.size]
     if not arrays:
         return "is empty"
     if all(ports.is_float(array.dtype) and np.isnan(array).all() for array in arrays):
@@ -135,15 +135,7 @@ def blindness(values: Sequence[Value], others: Sequence[Value]) -> str | None:
     return None
 
 
-def arrays_in(value: Value) -> Iterator[np.ndarray]:
-    if isinstance(value, list):
-        for item in value:
-            yield from arrays_in(item)
-    elif value is not None:
-        yield np.array(list(value.values())) if isinstance(value, dict) else value
-
-
-def _describe(value: Value) -> str:
+def _describe(value: Data) -> str:
     if isinstance(value, np.ndarray):
         return f"{value.dtype.name}{ports.spell(value.shape)}"
     return "absent" if value is None else f"a {'map' if isinstance(value, dict) else 'sequence'} of {len(value)}"

@@ -10,12 +10,12 @@ from onnx import helper
 from layoutopt.errors import CannotVerifyError
 from layoutopt.interface import ports
 from layoutopt.runtimes.reference import RunError
-from layoutopt.verification import hints
-from layoutopt.verification.pair import Pair
-from layoutopt.verification.program import Program
-from layoutopt.verification.session import element_types, measure
+from layoutopt.verification.feeds import uses
+from layoutopt.verification.feeds.trials import run_reference
+from layoutopt.verification.judging.pair import Pair
+from layoutopt.verification.running.program import Program
+from layoutopt.verification.running.runner import Runner, shapes_at
 from layoutopt.verification.settings import Settings
-from layoutopt.verification.trials import run_reference
 
 Types = dict[str, onnx.TypeProto]
 
@@ -26,19 +26,15 @@ def guess_types(pair: Pair, opaque: list[onnx.NodeProto], declared: Types) -> li
     stated = {name: declared[name] for name in made if name in declared and ports.tensor_type(declared[name]).elem_type}
     shapes = {name: tuple(shape) for name, shape in pair.settings.interface.input_shapes.items()}
     program = _with_stand_ins(pair.a, opaque, stated)
-    inferred = hints.infer_types(program, shapes)
+    inferred = uses.infer_types(program, shapes)
     elements = {name: ports.tensor_type(inferred.get(name, onnx.TypeProto())).elem_type for name in made}
     shapeless = {name: helper.make_tensor_type_proto(elements[name] or onnx.TensorProto.FLOAT, None) for name in made}
     guesses = [{name: inferred[name] if elements[name] else shapeless[name] for name in made}, shapeless]
-    if not all(_is_fixed(name, kind) for name, kind in guesses[0].items()):
+    dims = [ports.dims_of(name, kind) for name, kind in guesses[0].items()]
+    if any(each is None or str in map(type, each) for each in dims):
         with suppress(RunError, CannotVerifyError):
             guesses.insert(1, shapeless | _measured(_with_stand_ins(pair.a, opaque, {}), made, pair.settings))
     return guesses
-
-
-def _is_fixed(name: str, kind: onnx.TypeProto) -> bool:
-    dims = ports.dims_of(name, kind)
-    return dims is not None and all(isinstance(dim, int) for dim in dims)
 
 
 def _with_stand_ins(program: Program, opaque: list[onnx.NodeProto], stated: Types) -> Program:
@@ -55,7 +51,7 @@ def _identities(node: onnx.NodeProto, stated: Types) -> Iterator[onnx.NodeProto]
 
 def _measured(program: Program, names: list[str], settings: Settings) -> Types:
     """Inference loses free sizes that a run still finds."""
-    feeds = run_reference(program, replace(settings, trials=1)).trials[0].recipe.draw()
-    elements = element_types(program, names)
-    shapes = measure(program, elements, feeds)
+    feeds = run_reference(program, replace(settings, trials=1)).trials[0].draw.feeds()
+    elements = Runner(program, names).elements
+    shapes = shapes_at(program, elements, feeds)
     return {name: helper.make_tensor_type_proto(elements[name], shape) for name, shape in shapes.items()}

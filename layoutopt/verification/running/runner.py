@@ -2,17 +2,17 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
+from layoutopt.files.source import Source
 from layoutopt.interface import ports
-from layoutopt.interface.ports import Shape, Values
-from layoutopt.runtimes import reference
-from layoutopt.verification.preparation import forget_free_sizes, forget_shape
-from layoutopt.verification.program import Program
+from layoutopt.interface.ports import Extents, Values
+from layoutopt.runtimes.reference import REFERENCE, ReferenceSession
+from layoutopt.verification.running.preparation import forget_free_sizes, forget_shape
+from layoutopt.verification.running.program import Program
 
 
 def _is_foreign_to_numpy(element: int) -> bool:
@@ -20,7 +20,7 @@ def _is_foreign_to_numpy(element: int) -> bool:
     return element >= TensorProto.BFLOAT16
 
 
-class Session:
+class Runner:
     """Computes `wanted`. Nodes that read a tensor in `forced` get the value given there, not the computed one."""
 
     def __init__(self, program: Program, wanted: Iterable[str], forced: Mapping[str, np.ndarray] | None = None) -> None:
@@ -36,7 +36,7 @@ class Session:
 
     def run(self, feeds: Values) -> Values:
         if not self._is_ready:
-            self._session = None  # frees the old one first
+            del self._session  # frees the old one first
             self._session = self._load()
         self._is_ready = not self._program.is_random  # only a fresh session repeats its draws
         given = feeds | self._forced
@@ -45,17 +45,17 @@ class Session:
             for name, port in self._inputs.items()
             if name in given
         }
-        values = dict(zip(self._wanted, reference.run(self._session, fed), strict=True))
+        values = dict(zip(self._wanted, self._session.run(fed), strict=True))
         for name, element in self._widened.items():
             values[name] = values[name].astype(helper.tensor_dtype_to_np_dtype(element))
         return values
 
     def _element_types(self) -> dict[str, int]:
         """For those wanted values that are tensors."""
-        types = zip(self._wanted, (output.type for output in self._session.get_outputs()), strict=True)
+        types = zip(self._wanted, self._session.output_types, strict=True)
         return {name: TensorProto.DataType.Value(t[7:-1].upper()) for name, t in types if t.startswith("tensor(")}
 
-    def _load(self) -> Any:
+    def _load(self) -> ReferenceSession:
         program, model = self._program, onnx.ModelProto()
         model.CopyFrom(program.header)
         graph = model.graph
@@ -78,7 +78,7 @@ class Session:
                 graph.node[-1].output[:] = [self._computed(name) for name in program.nodes[index].output]
         for name in self._wanted:
             self._add_output(graph, name)
-        return reference.load(model, program.folder)
+        return REFERENCE.load(Source(model, program.path))
 
     def _computed(self, name: str) -> str:
         return f"{name} <computed>" if name in self._forced else name
@@ -101,12 +101,7 @@ class Session:
             forget_shape(port.type)
 
 
-def element_types(program: Program, names: Iterable[str]) -> dict[str, int]:
-    """Leaves out what is not a tensor."""
-    return Session(program, names).elements
-
-
-def measure(program: Program, elements: Mapping[str, int], feeds: Values) -> dict[str, Shape]:
+def shapes_at(program: Program, elements: Mapping[str, int], feeds: Values) -> dict[str, Extents]:
     """The shapes that tensors of the given element types take, found without keeping any of them."""
     if not elements:
         return {}
@@ -117,5 +112,5 @@ def measure(program: Program, elements: Mapping[str, int], feeds: Values) -> dic
             operand = f"{name} <widened>"
             nodes.append(helper.make_node("Cast", [name], [operand], to=TensorProto.FLOAT))
         nodes.append(helper.make_node("Shape", [operand], [f"{name} <shape>"]))
-    shapes = Session(replace(program, nodes=nodes), [f"{name} <shape>" for name in elements]).run(feeds)
+    shapes = Runner(replace(program, nodes=nodes), [f"{name} <shape>" for name in elements]).run(feeds)
     return {name: tuple(shapes[f"{name} <shape>"].tolist()) for name in elements}

@@ -11,35 +11,32 @@ from layoutopt.errors import CannotVerifyError
 from layoutopt.interface import ports
 from layoutopt.interface.ports import Values
 from layoutopt.runtimes.reference import RunError
-from layoutopt.verification import closeness
-from layoutopt.verification.feeds import Recipe, Style
-from layoutopt.verification.program import Program
-from layoutopt.verification.session import Session
+from layoutopt.verification.feeds.draws import Draw, Style
+from layoutopt.verification.feeds.sizes import Shapes, Sizer
+from layoutopt.verification.running.program import Program
+from layoutopt.verification.running.runner import Runner
 from layoutopt.verification.settings import Settings
-from layoutopt.verification.sizes import Shapes, Sizer
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Trial:
-    recipe: Recipe
+    draw: Draw
     outputs: Values
 
     def other_feeds(self) -> Values | None:
         """Other values of the same shapes, to see what moves with them. None if the user gave all there is."""
-        recipe = self.recipe
-        if recipe.shapes.keys() <= recipe.data.keys():
-            return None
-        return replace(recipe, number=recipe.number + 1).draw()
+        is_given = self.draw.shapes.keys() <= self.draw.data.keys()
+        return None if is_given else replace(self.draw, number=self.draw.number + 1).feeds()
 
 
 @dataclass(frozen=True)
 class Reference:
-    """`blind` says, for each output that would look the same after a mistake, why that is."""
+    """`others` are what the first trial's outputs become on other values of the same shapes."""
 
     trials: list[Trial]
-    blind: dict[str, str]
+    others: list[Values]
     notes: list[str]
 
 
@@ -55,31 +52,31 @@ def run_reference(program: Program, settings: Settings) -> Reference:
     smallest = next(choices)  # refuses what is too large before the weights are loaded
     search = _Search(program, settings)
     trials = [search.trial(0, chain([smallest], choices))]
-    first = dict(trials[0].recipe.shapes)
+    first = dict(trials[0].draw.shapes)
     for number in range(1, settings.trials):
-        sizes = sizer.second_choices(first) if number == 1 else [dict(trials[number % 2].recipe.shapes)]
+        sizes = sizer.second_choices(first) if number == 1 else [dict(trials[number % 2].draw.shapes)]
         trials.append(search.trial(number, chain(sizes, [first]), fallback=trials[0]))
     notes = []
-    if all(trial.recipe.shapes == first for trial in trials) and next(sizer.second_choices(first), None):
+    if all(trial.draw.shapes == first for trial in trials) and next(sizer.second_choices(first), None):
         notes.append("the model has free sizes, but was run at one set of them only")
-    if search.has_overridable and not any(trial.recipe.override for trial in trials):
+    if search.has_overridable and not any(trial.draw.override for trial in trials):
         notes.append("the model did not run with its initializers overridden, so they kept their values")
-    return Reference(trials, search.blind_outputs(trials), notes)
+    return Reference(trials, search.other_outputs(trials[0], trials[1:]), notes)
 
 
 class _Search:
     def __init__(self, program: Program, settings: Settings) -> None:
         self._program, self._settings = program, settings
-        self._session = Session(program, program.outputs)
+        self._session = Runner(program, program.outputs)
         self.has_overridable = any(name in program.initializers for name in program.inputs)
 
     def trial(self, number: int, sizes: Iterable[Shapes], fallback: Trial | None = None) -> Trial:
         failures = []
-        for recipe in self._recipes(number, sizes):
+        for draw in self._draws(number, sizes):
             try:
-                trial = Trial(recipe, self._session.run(recipe.draw()))
+                trial = Trial(draw, self._session.run(draw.feeds()))
             except RunError as error:
-                log.debug("inputs of shapes %s do not run: %s", recipe.shapes, error)
+                log.debug("inputs of shapes %s do not run: %s", draw.shapes, error)
                 failures.append(str(error))
             else:
                 return self._with_fewer_nans(trial) if number % 2 else trial
@@ -90,7 +87,7 @@ class _Search:
             "or --input-data NAME:FILE.npy, or --no-verify to go without"
         )
 
-    def _recipes(self, number: int, sizes: Iterable[Shapes]) -> Iterator[Recipe]:
+    def _draws(self, number: int, sizes: Iterable[Shapes]) -> Iterator[Draw]:
         settings, inputs = self._settings, self._program.inputs
         override = self.has_overridable and number == min(1, settings.trials - 1)
         for shapes in sizes:
@@ -104,17 +101,17 @@ class _Search:
             )
             for style in Style if are_picky else [Style.WIDE]:
                 for overriding in (True, False) if override else (False,):
-                    yield Recipe(
+                    yield Draw(
                         self._program, shapes, settings.interface.input_data, settings.seed, number, style, overriding
                     )
 
     def _with_fewer_nans(self, trial: Trial) -> Trial:
         """A model that takes roots or logarithms shows more on positive inputs."""
-        if trial.recipe.style is not Style.WIDE or not (nans := _count_nans(trial.outputs)):
+        if trial.draw.style is not Style.WIDE or not (nans := _count_nans(trial.outputs)):
             return trial
-        recipe = replace(trial.recipe, style=Style.POSITIVE)
-        outputs = self._attempt(recipe.draw())
-        return Trial(recipe, outputs) if outputs and _count_nans(outputs) < nans else trial
+        draw = replace(trial.draw, style=Style.POSITIVE)
+        outputs = self._attempt(draw.feeds())
+        return Trial(draw, outputs) if outputs and _count_nans(outputs) < nans else trial
 
     def _attempt(self, feeds: Values | None) -> Values | None:
         try:
@@ -122,22 +119,13 @@ class _Search:
         except RunError:
             return None
 
-    def blind_outputs(self, trials: list[Trial]) -> dict[str, str]:
-        first = trials[0]
-        others = [
-            trial.outputs for trial in trials[1:] if trial is not first and trial.recipe.shapes == first.recipe.shapes
-        ]
-        if first.recipe.shapes.keys() <= first.recipe.data.keys():
-            others = []
-        elif not others and (outputs := self._attempt(first.other_feeds())):
-            others = [outputs]
-        reasons = {
-            name: closeness.blindness([trial.outputs[name] for trial in trials], [other[name] for other in others])
-            for name in self._program.outputs
-        }
-        return {name: reason for name, reason in reasons.items() if reason}
+    def other_outputs(self, first: Trial, later: list[Trial]) -> list[Values]:
+        if first.draw.shapes.keys() <= first.draw.data.keys():
+            return []
+        others = [trial.outputs for trial in later if trial is not first and trial.draw.shapes == first.draw.shapes]
+        return others or list(filter(None, [self._attempt(first.other_feeds())]))
 
 
 def _count_nans(outputs: Values) -> int:
-    arrays = closeness.arrays_in(list(outputs.values()))
+    arrays = ports.arrays_in(list(outputs.values()))
     return sum(int(np.isnan(array).sum()) for array in arrays if ports.is_float(array.dtype))

@@ -9,8 +9,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from layoutopt.interface import ports
-from layoutopt.interface.ports import Dims, Shape
-from layoutopt.verification.program import MOVERS, Program, integer_attribute, permutation
+from layoutopt.interface.ports import Dims, Extents
+from layoutopt.verification.running.program import MOVERS, Program, integer_attribute, permutation
 
 _BROADCASTING = frozenset({"Add", "Sub", "Mul", "Div", "Max", "Min", "Pow", "PRelu", "Where"})
 _SHAPE_KEEPING = _BROADCASTING | {
@@ -26,7 +26,7 @@ _LARGEST_PARAMETER = 64  # elements; inference reads no larger constant
 class IntegerRange:
     """Values in [0, high). Several highs describe coordinates, which lie along the last axis."""
 
-    highs: Shape
+    highs: Extents
     ascending: bool = False
     distinct: bool = False
 
@@ -34,7 +34,7 @@ class IntegerRange:
 def expected_shape(program: Program, name: str, rank: int | None) -> tuple[int | None, dict[int, int]]:
     """The rank, and the sizes of some axes, that the nearest Transposes and weights call for."""
     sizes: dict[int, int] = {}
-    pending: deque[tuple[str, Shape]] = deque([(name, ())])  # a tensor, and the input's axis behind each of its own
+    pending: deque[tuple[str, Extents]] = deque([(name, ())])  # a tensor, and the input's axis behind each of its own
     seen = {name}
     while pending:
         tensor, axes = pending.popleft()
@@ -57,7 +57,7 @@ def expected_shape(program: Program, name: str, rank: int | None) -> tuple[int |
     return rank, sizes
 
 
-def _sizes_read(node: onnx.NodeProto, weight: Shape) -> dict[int, int]:
+def _sizes_read(node: onnx.NodeProto, weight: Extents) -> dict[int, int]:
     if node.op_type in _BROADCASTING:
         return {axis - len(weight): size for axis, size in enumerate(weight) if size > 1}
     if len(weight) < 2:
@@ -131,7 +131,7 @@ def _uses(program: Program, name: str) -> Iterator[tuple[onnx.NodeProto, int]]:
                 pending += filter(None, node.output)
 
 
-def infer_types(program: Program, shapes: Mapping[str, Shape]) -> dict[str, onnx.TypeProto]:
+def infer_types(program: Program, shapes: Mapping[str, Extents]) -> dict[str, onnx.TypeProto]:
     """What ONNX's inference finds for inputs of the given shapes. The weights stay behind."""
     model = onnx.ModelProto()
     model.CopyFrom(program.header)

@@ -6,11 +6,11 @@ from itertools import chain, product
 
 from layoutopt.errors import CannotVerifyError
 from layoutopt.interface import ports
-from layoutopt.interface.ports import Dims, Shape
-from layoutopt.verification import hints
-from layoutopt.verification.program import Program
+from layoutopt.interface.ports import Dims, Extents
+from layoutopt.verification.feeds import uses
+from layoutopt.verification.running.program import Program
 
-Shapes = dict[str, Shape]
+Shapes = dict[str, Extents]
 
 MOST_BYTES = 2**31
 _MOST_GUESSED_ELEMENTS = 2**23
@@ -39,7 +39,7 @@ class Sizer:
                 self._take_hints(name, ranks.get(name) if dims is None else len(dims))
 
     def _take_hints(self, name: str, rank: int | None) -> None:
-        rank, sizes = hints.expected_shape(self._program, name, rank)
+        rank, sizes = uses.expected_shape(self._program, name, rank)
         if rank is not None:
             self._declared[name] = dims = self._declared[name] or _unnamed(name, rank)
             self._expected |= {
@@ -62,7 +62,7 @@ class Sizer:
 
     def _guesses(self) -> Iterator[Shapes]:
         # Strides would shrink small sizes to 1, and then all layouts look alike.
-        ladder = (*_LARGE, *_SMALL) if hints.downsamples(self._program) else (*_SMALL, *_LARGE)
+        ladder = (*_LARGE, *_SMALL) if uses.downsamples(self._program) else (*_SMALL, *_LARGE)
         ranks = _GUESSED_RANKS if None in self._declared.values() else (0,)
         for expected, (start, step), rank in product((self._expected, {}), (*ladder, *_LAST_RESORTS), ranks):
             dims = {name: _unnamed(name, rank) if d is None else d for name, d in self._declared.items()}

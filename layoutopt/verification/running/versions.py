@@ -5,6 +5,7 @@ from functools import cache
 import onnx
 
 from layoutopt.files.protos import plain_domain
+from layoutopt.files.source import Source
 from layoutopt.runtimes import reference
 
 _NEWEST_KNOWN = {"": onnx.defs.onnx_opset_version(), "ai.onnx.ml": onnx.defs.onnx_ml_opset_version()}
@@ -57,7 +58,7 @@ def _loads(ir_version: int, opsets: dict[str, int]) -> bool:
     graph = onnx.helper.make_graph([onnx.helper.make_node("Neg", ["x"], ["y"])], "probe", [x], [y])
     imports = [onnx.helper.make_opsetid(*opset) for opset in (_SAFE_OPSET | opsets).items()]
     try:
-        reference.load(onnx.ModelProto(ir_version=ir_version, opset_import=imports, graph=graph))
+        reference.REFERENCE.load(Source(onnx.ModelProto(ir_version=ir_version, opset_import=imports, graph=graph)))
     except reference.RunError:
         return False
     return True

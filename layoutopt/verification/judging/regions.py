@@ -12,12 +12,12 @@ from onnx import helper
 
 from layoutopt.errors import CannotVerifyError
 from layoutopt.runtimes.reference import LoadError
-from layoutopt.verification.pair import Pair
-from layoutopt.verification.program import Program
+from layoutopt.verification.judging.pair import Pair
+from layoutopt.verification.judging.stand_ins import Types, guess_types
+from layoutopt.verification.judging.twins import Twin
+from layoutopt.verification.judging.whole import compare_whole
 from layoutopt.verification.results import Coverage, Difference, Verification
-from layoutopt.verification.stand_ins import Types, guess_types
-from layoutopt.verification.twins import Twin
-from layoutopt.verification.whole import compare_whole
+from layoutopt.verification.running.program import Program
 
 log = logging.getLogger(__name__)
 

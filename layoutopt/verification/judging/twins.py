@@ -9,9 +9,9 @@ from itertools import islice
 import numpy as np
 
 from layoutopt.algebra.marks import read_mark
-from layoutopt.interface.ports import Shape, Value
-from layoutopt.verification.closeness import Closeness, Tolerance, judge
-from layoutopt.verification.program import MOVERS, Program
+from layoutopt.interface.ports import Data, Extents
+from layoutopt.verification.judging.closeness import Closeness, Tolerance, judge
+from layoutopt.verification.running.program import MOVERS, Program
 
 _MOST_ORDERS_TRIED = 24
 _POINTWISE = frozenset(
@@ -31,14 +31,14 @@ class Twin:
 
     name: str
     original: str
-    vector: Shape | None = ()
-    factors: Shape | None = None
+    vector: Extents | None = ()
+    factors: Extents | None = None
     may_be_reshaped: bool = False
     is_related: bool = True
     is_pinned: bool = False
     """Its layout follows from an output's, and was not found by its values agreeing."""
 
-    def arrange(self, value: Value, shape: Shape | None = None) -> Value:
+    def arrange(self, value: Data, shape: Extents | None = None) -> Data:
         """The original's value as the second model stores it, as far as it fits."""
         if not isinstance(value, np.ndarray):
             return value
@@ -50,7 +50,7 @@ class Twin:
             value = value.reshape(shape)
         return value
 
-    def judge(self, want: Value, got: Value, tolerance: Tolerance) -> Closeness:
+    def judge(self, want: Data, got: Data, tolerance: Tolerance) -> Closeness:
         if self.vector is None:
             return judge(np.sort(want, axis=None), np.sort(got, axis=None), tolerance)
         return judge(self.arrange(want, getattr(got, "shape", None)), got, tolerance)
@@ -62,7 +62,7 @@ class Twin:
         return next((option for option in options if not option.judge(want, got, tolerance).problem), self)
 
 
-def _orders(source: Shape, target: Shape, chosen: Shape) -> Iterator[Shape]:
+def _orders(source: Extents, target: Extents, chosen: Extents) -> Iterator[Extents]:
     """The vectors that turn one shape into the other."""
     if sorted(source) != sorted(target):
         return
@@ -80,7 +80,7 @@ def has_marks(a: Program, b: Program) -> bool:
     return any(name not in known and _by_mark(name, known) for name in b.positions)
 
 
-def marked_twins(a: Program, b: Program, output_vectors: Mapping[str, Shape]) -> list[Twin]:
+def marked_twins(a: Program, b: Program, output_vectors: Mapping[str, Extents]) -> list[Twin]:
     known = a.positions.keys() | a.inputs.keys()
     twins = []
     for name in b.positions:

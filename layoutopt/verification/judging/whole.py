@@ -6,15 +6,15 @@ from functools import cached_property
 import numpy as np
 
 from layoutopt.interface import ports
-from layoutopt.interface.ports import Value
+from layoutopt.interface.ports import Data
 from layoutopt.runtimes.reference import RunError
-from layoutopt.verification.closeness import Closeness
-from layoutopt.verification.pair import Pair
-from layoutopt.verification.program import MOVERS
+from layoutopt.verification.feeds.trials import Reference, Trial, run_reference
+from layoutopt.verification.judging.closeness import Closeness, blindness
+from layoutopt.verification.judging.pair import Pair
+from layoutopt.verification.judging.steps import Finding, Stepper
 from layoutopt.verification.results import VERDICTS, Difference, OutputResult, Verdict, Verification
-from layoutopt.verification.session import Session
-from layoutopt.verification.steps import Step, Stepper
-from layoutopt.verification.trials import Reference, Trial, run_reference
+from layoutopt.verification.running.program import MOVERS
+from layoutopt.verification.running.runner import Runner
 
 log = logging.getLogger(__name__)
 
@@ -34,10 +34,10 @@ def compare_whole(pair: Pair) -> Verification:
 
 
 def _judge_outputs(pair: Pair, trials: list[Trial]) -> list[dict[str, Closeness]]:
-    session = Session(pair.b, pair.a.outputs)
+    session = Runner(pair.b, pair.a.outputs)
     results = []
     for trial in trials:
-        got = session.run(pair.feeds_for_b(trial.recipe.draw()))
+        got = session.run(pair.feeds_for_b(trial.draw.feeds()))
         results.append(
             {n: pair.output_twin(n).judge(want, got[n], pair.tolerance) for n, want in trial.outputs.items()}
         )
@@ -50,7 +50,11 @@ class _Inquiry:
     def __init__(self, pair: Pair, reference: Reference, results: list[dict[str, Closeness]]) -> None:
         self._pair, self._trials, self._results = pair, reference.trials, results
         # What depends on no input's values is fully checked by looking at it.
-        self._blind = {name: why for name, why in reference.blind.items() if name in pair.a.varying}
+        reasons = {
+            name: blindness([trial.outputs[name] for trial in self._trials], [each[name] for each in reference.others])
+            for name in pair.a.outputs
+        }
+        self._blind = {name: why for name, why in reasons.items() if why and name in pair.a.varying}
         self._notes = list(reference.notes)
         self._compared: set[str] = set()
         self._vouched_for: set[str] = set()
@@ -117,7 +121,7 @@ class _Inquiry:
             self._verdicts[name][-1] = "near-tie" if is_discrete and trial.outputs[name].itemsize != 1 else "rounding"
         return None
 
-    def _faults(self, steps: list[Step], failing: list[str]) -> list[Step]:
+    def _faults(self, steps: list[Finding], failing: list[str]) -> list[Finding]:
         """The steps that differ. Without marks, only those that no later tensor shows to be harmless."""
         differing = [step for step in steps if step.problem]
         if self._stepper.trusts_names:
@@ -129,7 +133,7 @@ class _Inquiry:
             unexplained.update(step.twin.name for step in differing if step.twin.vector is not None)
         return [step for step in differing if step.twin.name in unexplained]
 
-    def _vouch(self, steps: list[Step], faults: list[Step]) -> None:
+    def _vouch(self, steps: list[Finding], faults: list[Finding]) -> None:
         """A blind output counts as checked if the last tensors before it that could have differed did not."""
         a = self._pair.a
         compared = {step.twin.original for step in steps} - {step.twin.original for step in faults}
@@ -158,5 +162,5 @@ def _failing(result: dict[str, Closeness]) -> dict[str, str]:
     return {name: closeness.problem for name, closeness in result.items() if closeness.problem}
 
 
-def _is_discrete(value: Value) -> bool:
+def _is_discrete(value: Data) -> bool:
     return isinstance(value, np.ndarray) and not ports.is_float(value.dtype)

@@ -1,0 +1,1 @@
+"""Finds sizes and values on which a model runs."""

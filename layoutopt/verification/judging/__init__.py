@@ -1,0 +1,1 @@
+"""Says whether what two models compute is the same but for rounding."""

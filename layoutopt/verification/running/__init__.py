@@ -1,0 +1,1 @@
+"""Runs any part of a model in onnxruntime."""
