@@ -1,4 +1,4 @@
-"""Measures the table in layoutopt/choice/kernel_costs.py.
+"""Measures the table in layoutopt/targets/onnxruntime_costs.toml.
 
     python benchmarks/kernels.py
 

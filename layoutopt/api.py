@@ -17,15 +17,15 @@ from layoutopt import files, pipeline
 from layoutopt.algebra import orders
 from layoutopt.algebra.sizes import fixed, sample
 from layoutopt.choice.plan import Strategy
+from layoutopt.domains.ops.definitions import add_definitions
 from layoutopt.errors import MismatchError, UsageError
 from layoutopt.files import ModelLike, Source
 from layoutopt.graph.model import Array, Value
 from layoutopt.graph.writing import write
 from layoutopt.hints import find_hints
 from layoutopt.interface import Layouts, describe
-from layoutopt.ops.definitions import add_definitions
+from layoutopt.passes.validity import blaming_invalid
 from layoutopt.pipeline import Options, Outcome
-from layoutopt.prepare.validity import blaming_invalid
 from layoutopt.report.report import Report
 from layoutopt.targets.target import Target, TargetLike
 from layoutopt.verification import Settings, Verification, compare
@@ -66,7 +66,7 @@ class Result:
 
         files.check_destination(Path(path), self._source, force=False)
         title = self._source.path.name if self._source.path else self._source.proto.graph.name
-        original = pipeline.read_and_infer(self._source, self._options.interface.sample_shapes)
+        original = pipeline.read_graph(self._source, self._options)
         files.write_atomically(Path(path), render_page(title, original, self._graph, self.report).encode())
 
 
@@ -148,7 +148,7 @@ def verify(
     second = _load(b)
     for source in (first, second):
         with _collector_paused(), blaming_invalid(source):
-            pipeline.read_and_infer(source, {})  # a broken graph is bad input, not a difference
+            pipeline.read_graph(source, Options(Target()))  # a broken graph is bad input, not a difference
     return compare(first, second, settings)
 
 

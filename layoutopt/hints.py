@@ -16,7 +16,8 @@ from layoutopt.pipeline import Options, Outcome
 from layoutopt.report.figures import Figures
 from layoutopt.report.reasons import Suspect
 from layoutopt.report.report import Hint
-from layoutopt.rules.registry import supposing_pointwise
+from layoutopt.rules.elementwise import pointwise
+from layoutopt.rules.registry import keeping_rank
 from layoutopt.rules.signature import letters
 from layoutopt.targets.target import Target
 
@@ -27,14 +28,13 @@ class _Idea(NamedTuple):
     change: str
     condition: str
     options: Options
-    supposed: str = ""
 
 
 def find_hints(source: Source, options: Options, outcome: Outcome, attempts: int | None = None) -> list[Hint]:
     """The best first. `attempts` bounds how often the model is solved again; the most promising ideas go first."""
     hints, (_, now) = [], _left(outcome.after)
     for idea in list(_ideas(options, outcome))[:attempts] if now else ():
-        with suppress(LayoutoptError), supposing_pointwise(idea.supposed):
+        with suppress(LayoutoptError):
             hints.append(Hint(idea.change, idea.condition, *_left(pipeline.run(source, idea.options).after)))
     return sorted((hint for hint in hints if hint.bytes < now), key=lambda hint: hint.bytes)
 
@@ -60,7 +60,8 @@ def _ideas(options: Options, outcome: Outcome) -> Iterator[_Idea]:
 def _remove(suspect: Suspect, options: Options, outcome: Outcome) -> _Idea | None:
     kind, name, vector, _ = suspect
     if vector is None:
-        return _Idea(f"a rule for {name}", "if it is pointwise; see layoutopt.register_rule", options, name)
+        supposing = replace(options, rules={**options.rules, name: keeping_rank(pointwise())})
+        return _Idea(f"a rule for {name}", "if it is pointwise; see layoutopt.register_rule", supposing)
     both = {value.name for value, _ in outcome.graph.main.inputs} & {
         value.name for value, _ in outcome.graph.main.outputs
     }

@@ -4,11 +4,10 @@ import re
 
 import onnx
 import pytest
-from kit import parse
+from kit import SAMPLES, parse
 from onnx import helper
 
 import layoutopt
-from layoutopt import pipeline
 from layoutopt.graph import reading
 from layoutopt.shapes.checks import MAX_RANK
 from layoutopt_cli.main import run
@@ -113,6 +112,15 @@ def test_a_model_that_cannot_run_is_never_called_verified(refusal):
     assert "--no-verify" in refusal(graph("y = Add(x, c)", c=(5,)))
 
 
+def test_a_function_whose_names_are_no_text_is_refused(tmp_path):
+    path = tmp_path / "damaged.onnx"
+    model = onnx.load(SAMPLES / "reduce_all.onnx")
+    model.functions[0].domain = "someone.else"  # or our own definition would replace it
+    path.write_bytes(model.SerializeToString().replace(b'result"\x07Greater', b're\xf3ult"\x07Gre\x9ater'))
+    with pytest.raises(layoutopt.CannotVerifyError, match="cannot load"):
+        layoutopt.optimize(path, target="qnn")
+
+
 @pytest.mark.parametrize("flags", [[], ["--inline"]])
 def test_a_function_that_calls_itself_is_refused(refusal, flags):
     model = parse(
@@ -131,7 +139,7 @@ def test_an_unknown_element_type_cannot_be_verified(refusal):
 
 
 def test_a_bug_is_not_blamed_on_a_valid_model(monkeypatch):
-    monkeypatch.setattr(pipeline, "choose", lambda *arguments: 1 / 0)
+    monkeypatch.setattr("layoutopt.passes.layouts.choose", lambda *arguments: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         layoutopt.optimize(graph("y = Relu(t)  t = Transpose(x)"))
 

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import onnx
 import pytest
-from kit import SAMPLES
+from kit import SAMPLES, operators, optimise, parse
 
+from layoutopt import Target
 from layoutopt.rules import registry
 from layoutopt.rules.catalogue import WITHOUT_RULE
+from layoutopt.targets.forms import FAMILIES
 from layoutopt_cli.main import run
 
 ROOT = Path(__file__).parent.parent
@@ -24,12 +26,38 @@ def blocks(page, language):
 def checkout(tmp_path, monkeypatch):
     shutil.copytree(SAMPLES, tmp_path / "models")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(registry, "RULES", dict(registry.RULES))
 
 
-def test_the_page_of_operators_is_what_the_rules_generate():
+def test_the_generated_pages_are_what_the_code_generates():
     generator = runpy.run_path(str(ROOT / "docs" / "build_operators.py"))
-    assert generator["PAGE"].read_text() == generator["render"]()
+    for page, render in generator["PAGES"].items():
+        assert page.read_text() == render()
+
+
+def example(heading):
+    text = (ROOT / "docs" / "architecture.md").read_text().partition(f"## {heading}")[2]
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1], names)
+    return names
+
+
+def test_the_example_of_a_variant_works(monkeypatch):
+    variant = example("Adding a variant")["SPELLED_OUT_SOFTMAX"]
+    monkeypatch.setattr("layoutopt.choice.repertoire.VARIANTS", [variant])
+    monkeypatch.setitem(FAMILIES, variant.family.name, variant.family)
+    model = parse("""(float[2,3,4] x) => (float[2,3,4] y) {
+        t = Transpose<perm=[0,2,1]>(x)  s = Softmax(t)  y = Transpose<perm=[0,2,1]>(s) }""")
+    target = Target.load("nchw", forms={"spelled_out_softmax": True}, costs={"spelled_out_softmax": -1})
+    assert "Softmax" not in operators(optimise(model, left=0, target=target))
+
+
+def test_the_example_of_a_pattern_works(monkeypatch):
+    pattern = example("Adding a pattern")["SWISH"]
+    for module in ("choice.repertoire", "passes.layouts"):
+        monkeypatch.setattr(f"layoutopt.{module}.PATTERNS", [pattern])
+    monkeypatch.setitem(FAMILIES, "swish", pattern.variants[0].family)
+    model = parse("(float[2,3] x) => (float[2,3] y) { s = Sigmoid(x)  y = Mul(s, x) }", opset=24)
+    assert operators(optimise(model, target=Target.load("nchw", forms={"swish": True}))) == {"Swish": 1}
 
 
 def test_every_standard_operator_has_a_rule_or_a_reason():

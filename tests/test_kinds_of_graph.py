@@ -7,7 +7,6 @@ from kit import assert_same, assert_stable, draw_feeds, node_of, operators, opti
 from onnx import helper, numpy_helper
 
 import layoutopt
-from layoutopt.rules import registry
 
 TO_LAST, TO_FIRST = "Transpose<perm=[0,2,3,1]>", "Transpose<perm=[0,3,1,2]>"
 
@@ -96,7 +95,6 @@ def test_define_refuses_a_bad_call_by_name():
     ],
 )
 def test_a_registered_rule_lets_a_layout_through_a_custom_operator(rule, call, body, result, monkeypatch):
-    monkeypatch.setattr(registry, "RULES", dict(registry.RULES))
     text = f"""(float[2,3,4,5] x) => (float[{result}] y) {{ t = {TO_LAST}(x) u = com.acme.Op{call}(t) y = {TO_FIRST}(u) }}
         <domain: "com.acme", opset_import: ["" : 17]> Op <dim> (a) => (b) {{ {body} }}"""
     model = parse(text, opset=17, domains=["com.acme"])

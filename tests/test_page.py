@@ -40,7 +40,7 @@ def boxes(picture: Element, kind: str) -> list[Element]:
 
 
 def graph_of(model):
-    return pipeline.read_and_infer(files.load(model), {})
+    return pipeline.read_graph(files.load(model), pipeline.Options(layoutopt.Target()))
 
 
 def model_of(nodes) -> onnx.ModelProto:

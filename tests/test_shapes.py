@@ -7,13 +7,15 @@ import numpy as np
 import pytest
 from kit import draw_feeds, optimise, parse, run
 
+from layoutopt import Target
 from layoutopt.algebra.sizes import sample
 from layoutopt.files import Source
-from layoutopt.pipeline import read_and_infer
+from layoutopt.interface import Interface
+from layoutopt.pipeline import Options, read_graph
 
 
 def wrong_sizes(model, outputs):
-    inferred = [value.shape for value, _ in read_and_infer(Source(model), {}).main.outputs]
+    inferred = [value.shape for value, _ in read_graph(Source(model), Options(Target())).main.outputs]
     return [
         (shape, real.shape)
         for shape, real in zip(inferred, outputs, strict=True)
@@ -66,7 +68,9 @@ def test_fixed_sizes_are_those_of_onnxruntime_and_symbolic_ones_are_sampled_near
         checked += 1
         assert not wrong_sizes(model, [real]), call
         model.graph.input[0].type.tensor_type.shape.dim[2].dim_param = "L"
-        ((value, _),) = read_and_infer(Source(model), {"x": [1, 1, length]}).main.outputs
+        ((value, _),) = read_graph(
+            Source(model), Options(Target(), interface=Interface({"x": [1, 1, length]}))
+        ).main.outputs
         assert abs(sample(value.shape[2]) - real.shape[2]) <= 3 or "Slice" in call, call
     assert checked > 400
 

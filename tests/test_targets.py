@@ -1,7 +1,6 @@
 """Profiles, their limits, and the channels-last functions."""
 
 import numpy as np
-import onnx
 import pytest
 from kit import SAMPLES, TARGETS, assert_stable, attribute, node_of, operators, optimise, parse, transposes
 
@@ -42,7 +41,11 @@ def test_a_profile_starts_from_a_built_in_and_may_have_a_bom_and_crlf(profile):
         ("format = 1\ntranspose_charge = -1", "`transpose_charge` must be from 0"),
         ("format = 1\ninline = 1", "`inline` must be true or false"),
         ('format = 1\nforbidden = "Gemm"', "`forbidden` must be a list"),
-        ('format = 1\nlast_axis = ["SoftMax"]', "did you mean `Softmax`"),
+        ('format = 1\nlast_axis = ["Softmx"]', "did you mean `Softmax`"),
+        ('format = "1"', "without the quotes"),
+        ("format = 1\n[forms]\nconv1x1 = false", "did you mean `conv_1x1`"),
+        ("format = 1\n[forms]\nconv_1x1 = 0", "true or false"),
+        ("format = 1\n[costs]\nsoftmax = 2", "3 numbers"),
         ('format = 1\nchannels_last = ["Conv2d"]', "did you mean `Conv`"),
         ('format = 1\nbase = "npu"', "choose onnx, nchw, nhwc, qnn"),
         ("format = 1\nbase = []", "choose onnx, nchw, nhwc, qnn"),
@@ -57,10 +60,16 @@ def test_a_bad_profile_is_refused_by_name(profile, text, message):
         Target.load(profile(text))
 
 
-@pytest.mark.parametrize("name", ["npu", "", "NHWC", pytest.param("x" * 5000, id="long")])
+@pytest.mark.parametrize("name", ["npu", "", pytest.param("x" * 5000, id="long")])
 def test_an_unknown_target_lists_the_known_ones(name):
     with pytest.raises(UsageError, match="onnx, nchw, nhwc, qnn"):
         Target.load(name)
+
+
+def test_names_count_in_any_letter_case(profile):
+    path = profile('format = 1\nbase = "NHWC"\nforbidden = ["gemm"]\n[forms]\nConv_1x1 = false')
+    assert Target.load(path) == Target.load("nhwc", name="chip", forbidden=["Gemm"], forms={"conv_1x1": False})
+    assert Target.load("QNN") == Target.load("qnn")
 
 
 def test_last_axis_keeps_an_operator_there():
@@ -76,14 +85,24 @@ def test_only_nchw_spells_out_layer_normalization():
     assert kept == {"onnx": 1, "nchw": 0, "nhwc": 1, "qnn": 1}
 
 
-@pytest.mark.parametrize("sample", ["attention", "channels_last", "quantised"])
-@pytest.mark.parametrize("base", TARGETS)
-def test_a_forbidden_operator_is_not_introduced(sample, base):
-    model = onnx.load(SAMPLES / f"{sample}.onnx")
-    old = operators(model)
-    added = set(operators(optimise(model, target=base)) - old) - {"Transpose"}
-    for op_type in sorted(filter(onnx.defs.has, added)):
-        assert operators(optimise(model, target=Target.load(base, forbidden=[op_type])))[op_type] <= old[op_type]
+@pytest.mark.parametrize(
+    ("op_type", "text", "constants"),
+    [
+        ("Gemm", "(float[3,4] x) => (float[4,4] y) { t = Transpose(x)  y = MatMul(t, x) }", {}),
+        ("ReduceMean", NORM_OVER_CHANNELS, {"scale": (3,)}),
+        ("Conv", SOFTMAX_OVER_CHANNELS.replace("Softmax<axis=-1>(t)", "MatMul(t, w)"), {"w": (3, 3)}),
+        (
+            "DepthToSpace",
+            """(float[1,8,3,5] x) => (float[1,2,6,10] y) { r = Reshape(x, cut)
+            t = Transpose<perm=[0,1,4,2,5,3]>(r)  y = Reshape(t, joined) }""",
+            {"cut": [1, 2, 2, 2, 3, 5], "joined": [1, 2, 6, 10]},
+        ),
+    ],
+)
+def test_a_forbidden_operator_is_not_introduced(op_type, text, constants):
+    model = parse(text, **constants)
+    assert op_type in operators(optimise(model, target="nchw")) - operators(model)
+    assert op_type not in operators(optimise(model, target=Target.load("nchw", forbidden=[op_type])))
 
 
 def test_the_batch_axis_stays_first_where_it_must():
@@ -95,13 +114,13 @@ def test_the_batch_axis_stays_first_where_it_must():
 
 def test_max_rank_bounds_what_is_introduced():
     model = parse(
-        """(float[2,3,4,5] x) => (float[2,3,20] y) { t = Transpose<perm=[0,2,3,1]>(x)  f = Reshape(t, shape)
-        r = Relu(f)  y = Transpose<perm=[0,2,1]>(r) }""",
-        shape=[2, 20, 3],
+        """(float[2,3,20] x, float[1,1,1,1] z) => (float[2,4,15] y, float[1,1,1,1] w) { t = Transpose<perm=[1,0,2]>(x)
+        f = Reshape(t, cut)  u = Transpose<perm=[1,0,2]>(f)  g = Reshape(u, rows)  y = Neg(g)  w = Neg(z) }""",
+        cut=[6, 4, 5],
+        rows=[2, 4, 15],
     )
-    for limit in (3, 4):
-        result = onnx.shape_inference.infer_shapes(optimise(model, target=Target.load("nchw", max_rank=limit)))
-        assert max(len(info.type.tensor_type.shape.dim) for info in result.graph.value_info) <= 4
+    optimise(model, left=1, target="nchw")
+    optimise(model, left=2, target=Target.load("nchw", max_rank=3))
 
 
 def test_the_charge_weighs_the_count_against_the_bytes():

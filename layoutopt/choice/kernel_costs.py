@@ -1,7 +1,4 @@
-"""What a layout costs in onnxruntime on a CPU. `benchmarks/kernels.py` measures these figures.
-
-The unit is the time that a plain Transpose takes for one element, so a loss compares directly with the bytes saved.
-"""
+"""What a layout costs a kernel, by the target's table. A loss compares directly with the bytes saved."""
 
 from collections.abc import Iterable
 
@@ -11,45 +8,22 @@ from layoutopt.graph.dtypes import element_bytes, sample_bytes
 from layoutopt.graph.model import Node
 from layoutopt.rules.contractions import N, around_the_sum, data_slot
 from layoutopt.rules.frames import Frame, Layout
-from layoutopt.rules.signature import Recipe
+from layoutopt.targets.costs import Costs
 
-# Time per element when the kernel works on the last axis, on the one before it, and on any other.
-KERNELS = {
-    "softmax": (1.2, 2.6, 15.3),
-    "gather": (11.7, 0.7, 0.7),
-    "reduce": (0.6, 1.6, 1.6),
-    "variance": (0.6, 2.9, 2.9),  # off the last axis, the LayerNorm around it is no longer fused
-    "scan": (4.4, 0.7, 0.7),
-    "resize nearest": (0.5, 1.1, 1.1),
-    "resize linear": (2.4, 0.8, 0.8),
-}
-# Time per element when the kernel walks the data in long runs, and in runs of at most SHORT_RUN elements.
-RUNS = {"pointwise": (0.7, 7.2), "copy": (0.8, 2.3)}
 SHORT_RUN = 8
 
-MULTIPLY_ADD = 1 / 31
-UNPACKED_PRODUCT = 0.14  # the share by which a product slows when its weight is not last, and so not packed ahead
-UNPACKED_WEIGHT = 0.4
-UNFUSED_BIAS = 0.7
-SCATTERED_TRANSPOSE = 7.1
-SHUFFLE_TIME = 0.5  # DepthToSpace against the Transpose that it replaces
 
-NEGLIGIBLE_BYTES = 8192  # about what it takes to start a kernel
-NEGLIGIBLE_SHARE = 0.003  # of the model's run time: a loss that cannot be told from noise
-
-
-def kernel_time(frame: Frame, layout: Layout) -> float:
+def kernel_time(frame: Frame, layout: Layout, costs: Costs) -> float:
     """Only differences between the layouts of one node mean anything."""
     way = frame.signature
     if way.kernel == "product":
-        return _product_time(frame, layout)
-    if way.kernel not in KERNELS and way.kernel not in RUNS:
+        return _product_time(frame, layout, costs)
+    if not (row := costs.row(way.kernel)):
         return 0
     elements = max(sample(product(operand.sizes.values())) for operand in frame.operands.values())
-    if way.kernel in RUNS:
-        return elements * RUNS[way.kernel][_run_length(frame, layout) <= SHORT_RUN]
-    after = _sizes_after(frame.axes(0, layout), way.works_on)
-    return elements * KERNELS[way.kernel][min(2, len(after))]
+    if len(row) == 2:
+        return elements * row[_run_length(frame, layout) <= SHORT_RUN]
+    return elements * row[min(2, len(_sizes_after(frame.axes(0, layout), way.works_on)))]
 
 
 def _sizes_after(axes: list[tuple[str, Size]], labels: str) -> list[Size]:
@@ -70,37 +44,34 @@ def _run_length(frame: Frame, layout: Layout) -> int:
     return max(run, SHORT_RUN + 1)
 
 
-def _product_time(frame: Frame, layout: Layout) -> float:
+def _product_time(frame: Frame, layout: Layout, costs: Costs) -> float:
     way, data = frame.signature, data_slot(frame)
-    before, depth, after = around_the_sum(frame, layout)
-    rows, depth, width = (
-        sample(size) for size in (product(before + after), depth, frame.operands[1 - data].sizes.get(N, 1))
-    )
-    is_gemm = way.recipe is Recipe.GEMM or bool(way.fronts)
-    is_weight_first = bool(frame.operands[frame.first_output].front if is_gemm else after)
+    before, summed, after = around_the_sum(frame, layout)
+    rows, depth, width = map(sample, (product(before + after), summed, frame.operands[1 - data].sizes.get(N, 1)))
+    unpacked = rows * depth * width * costs.number("multiply_add") * costs.number("unpacked_product")
+    is_weight_first = frame.operands[frame.first_output].front if way.fronts else after
     if not is_weight_first:
-        return rows * depth * width * MULTIPLY_ADD * UNPACKED_PRODUCT if after else 0
-    lost = rows * depth * width * MULTIPLY_ADD * UNPACKED_PRODUCT + depth * width * UNPACKED_WEIGHT
-    return lost + (rows * width * UNFUSED_BIAS if len(way.inputs) == 2 else 0)
+        return unpacked if after else 0
+    unfused_bias = rows * width * costs.number("unfused_bias") if len(way.inputs) == 2 else 0
+    return unpacked + depth * width * costs.number("unpacked_weight") + unfused_bias
 
 
-def transpose_bytes(move: Move, size: int) -> int:
-    """onnxruntime is fast where it swaps two blocks of axes or copies rows, and slow where it scatters elements."""
+def transpose_bytes(move: Move, size: int, costs: Costs) -> int:
+    """A runtime is fast where it swaps two blocks of axes or copies rows, and slower where it scatters elements."""
     copies_rows = move.perm[-1] == len(move.perm) - 1
     if copies_rows or move.perm in ((1, 0), (0, 2, 1)):
         return size
-    return max(size, int(size * SCATTERED_TRANSPOSE) - NEGLIGIBLE_BYTES)
+    return max(size, int(size * costs.number("scattered_transpose") - costs.number("negligible_bytes")))
 
 
-def negligible_loss(nodes: Iterable[Node]) -> int:
+def negligible_loss(nodes: Iterable[Node], costs: Costs) -> int:
     """In bytes, from a rough estimate of the time that all nodes take."""
-    total = 0.0
+    total, multiply_add = 0.0, costs.number("multiply_add")
     for node in nodes:
         if (result := node.outputs[0] if node.outputs else None) and not result.is_constant:
-            total += (
-                sample_bytes(result) + MULTIPLY_ADD * _multiply_adds(node) * element_bytes(result.dtype)
-            ) * node.scope.runs
-    return int(total * NEGLIGIBLE_SHARE)
+            products = multiply_add * _multiply_adds(node) * element_bytes(result.dtype)
+            total += (sample_bytes(result) + products) * node.scope.runs
+    return int(total * costs.number("negligible_share"))
 
 
 def _multiply_adds(node: Node) -> int:

@@ -7,12 +7,15 @@ from typing import NamedTuple, cast
 import networkx as nx
 
 from layoutopt.algebra.orders import Order
-from layoutopt.choice.candidates import Candidate, Limits, Port, Space
-from layoutopt.choice.shuffles import find_shuffles
+from layoutopt.choice.candidates import Candidate, Port
+from layoutopt.choice.legality import batch_size, limits_for
+from layoutopt.choice.prices import transpose_price
+from layoutopt.choice.repertoire import Repertoire
+from layoutopt.choice.space import Likeness, Space
 from layoutopt.choice.views import Views
-from layoutopt.graph.dtypes import element_bytes
+from layoutopt.graph.dtypes import element_bytes, sample_bytes
 from layoutopt.graph.model import Graph, Node, Scope, Value
-from layoutopt.rules.registry import signatures
+from layoutopt.rules.registry import Rules
 from layoutopt.rules.signature import Signature
 from layoutopt.targets.target import Target
 
@@ -37,20 +40,19 @@ class Export(NamedTuple):
 
 
 class Network:
-    def __init__(self, graph: Graph, target: Target) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, target: Target, rules: Rules) -> None:
+        self.graph, self.target, self.limits = graph, target, limits_for(graph, target)
+        self.repertoire = Repertoire(rules, target, self.limits)
         self.views = Views(graph)
-        self.shuffles = find_shuffles(graph, target)
         self.sites: dict[Node, Site] = {}
         """Only nodes that a Transpose can affect ever get one."""
         self.flow: nx.MultiDiGraph[Value | Node] = nx.MultiDiGraph()
         """An edge from each root to each node that reads it, keyed by the slot. Constants have no layout to pass on."""
         self.exports: dict[Value, list[Export]] = {}
-        self._spaces: dict[tuple[str, tuple[Signature, ...], tuple[Port | None, ...], int], Space] = {}
+        self._batch = batch_size(graph)
+        self._spaces: dict[Likeness, Space] = {}
         self._operands: dict[Value | None, tuple[Value | None, Port | None]] = {}
-        self._highest_rank = 0
         self._link()
-        self.limits = self._limits(target)
 
     def _link(self) -> None:
         views = self.views.by_value
@@ -60,7 +62,6 @@ class Network:
             for slot, value in enumerate(node.inputs):
                 if value:
                     root = views[value].root if value in views else value
-                    self._highest_rank = max(self._highest_rank, len(root.shape or ()))
                     if not root.weight:
                         self.flow.add_edge(root, node, slot)
         for scope in self.graph.main.scopes():
@@ -68,21 +69,15 @@ class Network:
                 view = self.views[value]
                 self.exports.setdefault(view.root, []).append(Export(value, scope, view.own_form))
 
-    def _limits(self, target: Target) -> Limits:
-        """A compiler that takes the model may still refuse a rank higher than any in it."""
-        highest = max([self._highest_rank, *(len(value.shape or ()) for value in self.exports)])
-        first = next((value.shape[0] for value, _ in self.graph.main.inputs if value.shape and not value.weight), 1)
-        return Limits(target, min(highest, target.max_rank or highest), None if first == 1 else first)
-
     def site(self, node: Node) -> Site:
         if site := self.sites.get(node):
             return site
-        ways = tuple(signatures(node, self.graph.opset))
-        if ways and not self._can_move(node, ways[0]):
-            ways = ()
+        ways = [way for way in self.repertoire.ways(node) if way[1] and self._can_move(node, way[1][0])]
         operands = [self._operands.get(value) or self._describe(value) for value in node.inputs + node.outputs]
-        key = (node.op_type, ways, tuple([port for _, port in operands]), len(node.inputs))
-        space = self._spaces.get(key) or self._spaces.setdefault(key, Space(*key, self.limits))
+        hidden = [transpose_price(sample_bytes(m.result), self.target) for m in node.members if m.is_a("Transpose")]
+        like = Likeness(node.op_type, tuple(ways), tuple([port for _, port in operands]), len(node.inputs), sum(hidden))
+        if (space := self._spaces.get(like)) is None:
+            space = self._spaces[like] = Space(like, self.target, self.limits, self._batch)
         site = self.sites[node] = Site(node, space, [root for root, _ in operands], [space.original])
         return site
 

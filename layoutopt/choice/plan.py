@@ -10,8 +10,9 @@ from layoutopt.choice.kernel_costs import negligible_loss
 from layoutopt.choice.network import Network, Site
 from layoutopt.choice.prices import bytes_moved, prices, transpose_price
 from layoutopt.choice.propagation import Tensor, propagate
+from layoutopt.graph.dtypes import sample_bytes
 from layoutopt.graph.model import Graph, Node, Value
-from layoutopt.rules.signature import Recipe
+from layoutopt.rules.registry import Rules
 from layoutopt.solver import Problem, Shared, Solution, Use, solve
 from layoutopt.targets.target import Target
 
@@ -30,48 +31,50 @@ class Plan:
     optimal: bool
 
 
-def choose(graph: Graph, target: Target, strategy: Strategy) -> Plan:
-    network = Network(graph, target)
+def choose(graph: Graph, target: Target, rules: Rules, strategy: Strategy) -> Plan:
+    network = Network(graph, target, rules)
     tensors = propagate(network)
     sites = [site for site in network.sites.values() if len(site.candidates) > 1]
-    problem = state_problem(network, tensors, sites)
-    transposes = bytes_moved(graph, network.views.transposes())
-    today = sum(transpose_price(size, target) for size in transposes.values())
+    problem = _state_problem(network, tensors, sites)
+    today = sum(transpose_price(size, target) for size in bytes_moved(graph, network.views.transposes()).values())
     if strategy == "forward":
         choice, optimal = _forward(network, sites), False
     else:
-        choice, optimal = _fewest_bytes_in_time(problem, today, graph)
+        choice, optimal = _fewest_bytes_in_time(problem, sites, today, network)
     changes = {site.node: site.candidates[pick] for site, pick in zip(sites, choice, strict=False) if pick}
-    return Plan(network, changes, today - _discounted(problem, 0).cost(choice), optimal)
+    return Plan(network, changes, today - _with_costs(problem, sites, 0).cost(choice), optimal)
 
 
-def _fewest_bytes_in_time(problem: Problem, today: int, graph: Graph) -> Solution:
+def _fewest_bytes_in_time(problem: Problem, sites: list[Site], today: int, network: Network) -> Solution:
     """The time that some Transposes free may be spent on removing others, as long as the model is no slower in all.
 
     This is a Lagrangian relaxation: it bisects for the least share at which slower kernels may count.
     """
-    if not any(map(any, problem.costs)):
-        return solve(problem)
-    deadline = today + negligible_loss(graph.main.all_nodes())
+    in_full = _with_costs(problem, sites, 1)
+    if not any(candidate.slowdown for site in sites for candidate in site.candidates):
+        return solve(in_full)
+    deadline = today + negligible_loss(network.graph.main.all_nodes(), network.target.all_costs)
     best, too_bold, safe, share = None, LEAST_SHARE, 1.0, LEAST_SHARE
     for _ in range(BISECTIONS):
-        solution = solve(_discounted(problem, share))
-        if problem.cost(solution.choice) > deadline:
+        solution = solve(_with_costs(problem, sites, share))
+        if in_full.cost(solution.choice) > deadline:
             too_bold = share
         elif share == LEAST_SHARE:
             return solution
         else:
             best, safe = solution, share
         share = math.sqrt(too_bold * safe)
-    return best or solve(problem)
+    return best or solve(in_full)
 
 
-def _discounted(problem: Problem, share: float) -> Problem:
-    return problem._replace(costs=[tuple([int(cost * share) for cost in costs]) for costs in problem.costs])
+def _with_costs(problem: Problem, sites: list[Site], share: float) -> Problem:
+    """`share` is how much of their slowdown the kernels are charged."""
+    costs = [tuple([int((c.price + c.slowdown * share) * s.node.scope.runs) for c in s.candidates]) for s in sites]
+    return problem._replace(costs=[*costs, (0,)])
 
 
-def state_problem(network: Network, tensors: dict[Value, Tensor], sites: list[Site]) -> Problem:
-    """A variable per site, and a last one with a single candidate that stands for all that is fixed."""
+def _state_problem(network: Network, tensors: dict[Value, Tensor], sites: list[Site]) -> Problem:
+    """A variable per site, and a last one with a single candidate that stands for all that is fixed. No costs yet."""
     variables = {site: index for index, site in enumerate(sites)}
     shared = []
     for root, (maker, users, forms) in tensors.items():
@@ -86,11 +89,11 @@ def state_problem(network: Network, tensors: dict[Value, Tensor], sites: list[Si
 
         made = use(*maker) if maker else Use(len(sites), (forms[LOGICAL],))
         needs = [use(*user) for user in users] + [Use(len(sites), (forms[form],)) for form in exported]
-        table = prices(root, forms, original, network.shuffles.get(root, ()), network.limits)
+        size = sample_bytes(root) * root.scope.runs
+        table = prices(size, tuple(forms), frozenset(original), network.target, network.limits.max_rank)
         shared.append(Shared(made, tuple(dict.fromkeys(needs)), table))
-    costs = [tuple([c.slowdown * site.node.scope.runs for c in site.candidates]) for site in sites]
     ties = [tuple([c.disruption for c in site.candidates]) for site in sites]
-    return Problem([*costs, (0,)], [*ties, (0,)], shared)
+    return Problem([], [*ties, (0,)], shared)
 
 
 def _forward(network: Network, sites: list[Site]) -> list[int]:
@@ -101,12 +104,8 @@ def _forward(network: Network, sites: list[Site]) -> list[int]:
         site = network.sites.get(node)
         if site and site.space.slots and (slot := site.space.slots[0]) < len(node.inputs):
             arriving = made.get(site.roots[slot], LOGICAL)
-            fitting = (i for i, c in enumerate(site.candidates) if c.forms[slot] == arriving and _only_rewrites_axes(c))
+            fitting = (i for i, c in enumerate(site.candidates) if c.forms[slot] == arriving and not c.variant)
             picks[site] = next(fitting, 0)
             forms = site.candidates[picks[site]].forms
             made.update(zip(node.outputs, forms[len(node.inputs) :], strict=True))
     return [*(picks.get(site, 0) for site in sites), 0]
-
-
-def _only_rewrites_axes(candidate: Candidate) -> bool:
-    return candidate.frame is None or candidate.frame.signature.recipe in (None, Recipe.RESHAPE)

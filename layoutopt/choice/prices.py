@@ -5,11 +5,9 @@ from functools import lru_cache
 
 from layoutopt.algebra import orders
 from layoutopt.algebra.orders import LOGICAL, Order
-from layoutopt.choice.candidates import Limits
-from layoutopt.choice.kernel_costs import SHUFFLE_TIME, transpose_bytes
-from layoutopt.choice.shuffles import Shuffle
+from layoutopt.choice.kernel_costs import transpose_bytes
 from layoutopt.graph.dtypes import sample_bytes
-from layoutopt.graph.model import Graph, Node, Value
+from layoutopt.graph.model import Graph, Node
 from layoutopt.solver import FORBIDDEN
 from layoutopt.targets.target import Target
 
@@ -35,34 +33,20 @@ def transpose_price(size: int, target: Target) -> int:
     return max(1, size + target.transpose_charge)
 
 
+@lru_cache(maxsize=4096)
 def prices(
-    root: Value, forms: Iterable[Order], original: Iterable[Order], shuffles: Iterable[Shuffle], limits: Limits
+    size: int, forms: tuple[Order, ...], original: frozenset[Order], target: Target, max_rank: int
 ) -> tuple[tuple[float, ...], ...]:
     """The price of going from each form to each other. `original` are the forms that the model makes today."""
-    pairs = frozenset((shuffle.source, shuffle.goal) for shuffle in shuffles)
-    return _prices(sample_bytes(root) * root.scope.runs, tuple(forms), frozenset(original), pairs, limits)
-
-
-@lru_cache(maxsize=4096)
-def _prices(
-    size: int,
-    forms: tuple[Order, ...],
-    original: frozenset[Order],
-    shuffles: frozenset[tuple[Order, Order]],
-    limits: Limits,
-) -> tuple[tuple[float, ...], ...]:
-    target = limits.target
 
     def price(source: Order, goal: Order) -> float:
         if source == goal:
             return 0
-        if (source, goal) in shuffles:
-            return 1 + int(size * SHUFFLE_TIME)
         if source == LOGICAL and goal in original:
             return transpose_price(size, target)
         move = orders.move(source, goal)
-        if move is None or len(move.shape) > limits.max_rank or "Transpose" in target.forbidden:
+        if move is None or len(move.shape) > max_rank or "Transpose" in target.forbidden:
             return FORBIDDEN
-        return transpose_price(transpose_bytes(move, size) if target.kernel_costs else size, target)
+        return transpose_price(transpose_bytes(move, size, target.all_costs), target)
 
     return tuple(tuple(price(source, goal) for goal in forms) for source in forms)

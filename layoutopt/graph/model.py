@@ -42,6 +42,14 @@ class Value:
     def is_constant(self) -> bool:
         return self.weight is not None or self.numbers is not None
 
+    def array(self) -> Array:
+        """The elements of a constant."""
+        numbers = self.numbers
+        if numbers is not None:
+            return numbers
+        assert self.weight
+        return self.weight.array()
+
 
 @dataclass(eq=False, slots=True)
 class Node:
@@ -56,6 +64,8 @@ class Node:
     """Subgraphs, each with its attribute's name."""
     proto: onnx.NodeProto | None = field(default=None, repr=False)
     """The node as it was read, for its documentation and metadata."""
+    members: tuple[Node, ...] = ()
+    """The nodes that a composite stands for, in running order."""
 
     def is_a(self, *op_types: str) -> bool:
         return self.op_type in op_types and not self.domain
@@ -134,10 +144,6 @@ class Graph:
     @property
     def opset(self) -> int:
         return self.opsets.get("", 0)
-
-    def dataflow(self) -> nx.DiGraph[Node]:
-        """The nodes, with an edge wherever one reads what another wrote."""
-        return dataflow(list(self.main.all_nodes()))
 
 
 def reads(node: Node) -> Iterator[Value]:

@@ -3,7 +3,6 @@
 from collections import ChainMap
 from collections.abc import Mapping
 
-import networkx as nx
 import numpy as np
 import onnx
 
@@ -11,7 +10,8 @@ from layoutopt.errors import ModelError
 from layoutopt.files import Source, Weight
 from layoutopt.files.protos import plain_domain
 from layoutopt.graph.attributes import NO_ATTRIBUTES, Attributes
-from layoutopt.graph.model import Graph, Node, Scope, Value, dataflow, reads
+from layoutopt.graph.model import Graph, Node, Scope, Value
+from layoutopt.graph.tidying import in_running_order
 
 MAX_NODES = 1_000_000
 MAX_DEPTH = 24
@@ -57,7 +57,7 @@ class _Reader:
                 raise ModelError(f"output `{info.name}` is never computed; export the model again")
             scope.outputs.append((visible[info.name], info))
         self.annotations.update({info.name: info for info in proto.value_info})
-        scope.nodes = _in_running_order(scope)
+        scope.nodes = in_running_order(scope)
         return scope
 
     def _check_limits(self, scope: Scope) -> None:
@@ -129,21 +129,3 @@ def _look_up(name: str, visible: ChainMap[str, Value], reader: Node) -> Value | 
     if name and name not in visible:
         raise ModelError(f"{reader.title} reads `{name}`, which is undefined; export the model again")
     return visible.get(name) if name else None
-
-
-def _in_running_order(scope: Scope) -> list[Node]:
-    place = {node: index for index, node in enumerate(scope.nodes)}
-    if all(
-        place.get(value.producer, -1) < index
-        for node, index in place.items()
-        for value in reads(node)
-        if value.producer
-    ):
-        return scope.nodes
-    flow = dataflow(scope.nodes)
-    try:
-        return list(nx.lexicographical_topological_sort(flow, key=place.__getitem__))
-    except nx.NetworkXUnfeasible:
-        looped = (nodes for nodes in nx.strongly_connected_components(flow) if flow.subgraph(nodes).size())
-        culprit = min(next(looped), key=place.__getitem__)
-        raise ModelError(f"the graph has a cycle through {culprit.title}; export the model again") from None

@@ -1,6 +1,9 @@
-"""Drops what nothing reads, and makes names unique."""
+"""Drops what nothing reads, makes names unique, and sorts nodes."""
 
-from layoutopt.graph.model import Graph, Node, Scope, Value
+import networkx as nx
+
+from layoutopt.errors import ModelError
+from layoutopt.graph.model import Graph, Node, Scope, Value, dataflow, reads
 
 
 def drop_unread(graph: Graph, *, constants_only: bool = False) -> None:
@@ -49,3 +52,21 @@ def _number_repeats(things: list[Value] | list[Node]) -> None:
                 uses[name] += 1
             thing.name = f"{name}_{uses[name]}"
             taken.add(thing.name)
+
+
+def in_running_order(scope: Scope) -> list[Node]:
+    place = {node: index for index, node in enumerate(scope.nodes)}
+    if all(
+        place.get(value.producer, -1) < index
+        for node, index in place.items()
+        for value in reads(node)
+        if value.producer
+    ):
+        return scope.nodes
+    flow = dataflow(scope.nodes)
+    try:
+        return list(nx.lexicographical_topological_sort(flow, key=place.__getitem__))
+    except nx.NetworkXUnfeasible:
+        looped = (nodes for nodes in nx.strongly_connected_components(flow) if flow.subgraph(nodes).size())
+        culprit = min(next(looped), key=place.__getitem__)
+        raise ModelError(f"the graph has a cycle through {culprit.title}; export the model again") from None

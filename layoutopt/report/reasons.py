@@ -1,8 +1,7 @@
 """Why each Transpose stays: what insists on the layout before it, and what on the layout after it."""
 
-from collections import defaultdict, deque
-from collections.abc import Container
-from dataclasses import dataclass, replace
+from collections import deque
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from layoutopt.algebra import orders
@@ -12,10 +11,10 @@ from layoutopt.algebra.sizes import Shape
 from layoutopt.choice.network import Network, Site
 from layoutopt.choice.plan import Plan
 from layoutopt.choice.prices import bytes_moved
-from layoutopt.graph.model import Graph, Node, Scope, Value
-from layoutopt.rules.registry import RULES, full_name
-from layoutopt.targets.channels_last import DOMAIN as CHANNELS_LAST
-from layoutopt.targets.channels_last import SPATIAL_OPERATORS, standard_operator
+from layoutopt.domains.channels_last import DOMAIN as CHANNELS_LAST
+from layoutopt.domains.channels_last import SPATIAL_OPERATORS, standard_operator
+from layoutopt.graph.model import Node, Scope, Value
+from layoutopt.rules.registry import Rules, full_name
 
 _MAX_VISITS = 256
 _SPACE = {3: "W", 4: "HW", 5: "DHW"}
@@ -81,25 +80,6 @@ def account_for(plan: Plan) -> tuple[list[Remaining], list[Suspect]]:
     return entries, suspects
 
 
-def carry_over(entries: list[Remaining], graph: Graph, wrappers: Container[Node]) -> list[Remaining] | None:
-    """The reasons for the Transposes of a graph that differs only in names. None if it has other Transposes.
-
-    Wrappers are left out.
-    """
-    reasons: dict[tuple[PermuteVector, int], deque[str]] = defaultdict(deque)
-    for entry in entries:
-        if not isinstance(entry, Wrapper):
-            reasons[entry.perm, entry.bytes].append(entry.reason)
-    carried = []
-    for node, size in bytes_moved(graph).items():
-        if node not in wrappers:
-            entry = entry_for(node, size, "")
-            if not reasons[entry.perm, size]:
-                return None
-            carried.append(replace(entry, reason=reasons[entry.perm, size].popleft()))
-    return carried
-
-
 class _Search:
     """Pushes the other side's layout through the rules, breadth first, up to the first thing that cannot take it."""
 
@@ -138,7 +118,7 @@ class _Search:
             self._seen.add(site)
             best = next(iter(site.space.matching(slot, form)), None)
             if best is None or best.slowdown:
-                return _at_a_node(site.node, is_only_slower=best is not None)
+                return _at_a_node(site.node, self._network.repertoire.rules, is_only_slower=best is not None)
             for other in site.space.slots:
                 root, new = site.roots[other], best.forms[other] or LOGICAL
                 if root and root not in self._seen and new != site.space.original.forms[other]:
@@ -168,10 +148,10 @@ def _at_the_boundary(kind: Literal["input", "output"], value: Value, scope: Scop
     return _Obstacle(f"{kind} `{value.name}`", suspect=Suspect(kind, value.name, vector, 0) if vector else None)
 
 
-def _at_a_node(node: Node, *, is_only_slower: bool) -> _Obstacle:
+def _at_a_node(node: Node, rules: Rules, *, is_only_slower: bool) -> _Obstacle:
     if is_only_slower:
-        return _Obstacle(title_of(node), node, remark="which is slower in onnxruntime otherwise")
-    if node.domain not in ("", CHANNELS_LAST) and full_name(node) not in RULES:
+        return _Obstacle(title_of(node), node, remark="which is slower in the runtime otherwise")
+    if node.domain not in ("", CHANNELS_LAST) and full_name(node) not in rules:
         return _Obstacle(title_of(node), node, Suspect("operator", full_name(node), None, 0), "which has no rule")
     return _Obstacle(title_of(node), node)
 

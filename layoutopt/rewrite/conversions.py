@@ -7,14 +7,12 @@ from layoutopt.algebra import orders
 from layoutopt.algebra.orders import Order, PermuteVector
 from layoutopt.algebra.sizes import Shape
 from layoutopt.choice.network import Network
-from layoutopt.choice.shuffles import Shuffle
 from layoutopt.choice.views import View
+from layoutopt.graph.builder import Builder
 from layoutopt.graph.model import Node, Value
 from layoutopt.graph.quantisation import round_trip_parameters
-from layoutopt.rewrite.builder import Builder
 from layoutopt.rewrite.naming import Names
 from layoutopt.rewrite.runtime_sizes import RuntimeSizes
-from layoutopt.targets import channels_last
 
 
 class Conversions:
@@ -36,9 +34,6 @@ class Conversions:
 
     def convert(self, root: Value, value: Value, source: Order, goal: Order, shape: Shape | None) -> Value:
         """The result has the wished-for shape if that takes no Reshape after the Transpose."""
-        for shuffle in self._network.shuffles.get(root, ()):
-            if (shuffle.source, shuffle.goal) == (source, goal):
-                return self._shuffle(root, value, shuffle)
         start, perm = self._route(value.shape or (), source, goal, shape)
         result_shape = orders.permute(start, perm)
 
@@ -65,15 +60,6 @@ class Conversions:
         if start[:1] == (1,) and len(move.shape) < max_rank:
             return (1, *move.shape), (0, *(axis + 1 for axis in move.perm))
         return move
-
-    def _shuffle(self, root: Value, value: Value, shuffle: Shuffle) -> Value:
-        image = self.reshape(root, shuffle.source, value, shuffle.source_shape)
-        name = self._names.tensor(View(root), shuffle.goal, shuffle.goal_shape)
-        mode = {"mode": shuffle.mode} if shuffle.mode != "DCR" else {}
-        result = self._builder.add(shuffle.op_type, [image], name, shuffle.goal_shape, blocksize=shuffle.block, **mode)
-        if shuffle.is_channels_last and (node := result.producer):
-            node.domain, node.op_type = channels_last.DOMAIN, channels_last.function_name(shuffle.op_type, 4, [0], 1)
-        return result
 
     def _step(self, root: Value, value: Value, step: Callable[..., Value], name: str) -> Value:
         """In a quantised region, each operator stands between a DequantizeLinear and a QuantizeLinear of its own."""

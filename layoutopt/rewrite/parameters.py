@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from layoutopt.graph.builder import Builder
 from layoutopt.graph.model import Node, Value
-from layoutopt.rewrite.builder import Builder
 from layoutopt.rules.frames import Frame, Layout
 from layoutopt.rules.signature import (
     Axes,

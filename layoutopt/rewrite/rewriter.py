@@ -5,18 +5,18 @@ from dataclasses import replace
 
 from layoutopt.algebra.orders import LOGICAL
 from layoutopt.algebra.sizes import Shape
-from layoutopt.choice.candidates import Candidate, Space
+from layoutopt.choice.candidates import Candidate
 from layoutopt.choice.plan import Plan
+from layoutopt.choice.space import Space
 from layoutopt.choice.views import View
 from layoutopt.graph.attributes import Attributes
+from layoutopt.graph.builder import Builder
 from layoutopt.graph.model import Graph, Node, Scope, Value
 from layoutopt.graph.tidying import drop_unread, make_names_unique
-from layoutopt.rewrite.builder import Builder
+from layoutopt.rewrite.job import NodeJob
 from layoutopt.rewrite.parameters import ParameterEditor
-from layoutopt.rewrite.recipes import RECIPES, Job
 from layoutopt.rewrite.store import Store
 from layoutopt.rules.frames import Frame, Layout
-from layoutopt.rules.signature import Recipe
 
 _RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 
@@ -68,6 +68,10 @@ class _Rewriter:
 
     def _node(self, node: Node) -> None:
         candidate = self.plan.changes.get(node)
+        if candidate is None and node.members:
+            for member in node.members:
+                self._copy(member, [value and self.store.original(value) for value in member.inputs])
+            return
         if candidate is None:
             inputs = [value and self.store.untouched(value) for value in node.inputs]
             if inputs.count(None) == node.inputs.count(None):
@@ -76,25 +80,33 @@ class _Rewriter:
         space = self.plan.network.site(node).space
         candidate = candidate or space.original
         frame = candidate.frame
-        if frame is None or (candidate is space.original and self._can_stay(node, candidate, frame)):
+        if frame and node.is_a("Shape"):
+            sizes = (node.operand().shape or ())[node.attributes.get("start", 0) : node.attributes.get("end")]
+            vector = self.store.sizes.vector(sizes) if sizes else self.builder.integers([], "sizes")
+            self.store.put(node.result, LOGICAL, vector)
+        elif frame is None or (candidate is space.original and self._can_stay(node, candidate, frame)):
             self._copy(node, self._operands(node, candidate, {}))
-        elif recipe := frame.signature.recipe:
-            job = Job(
-                node, candidate, frame, candidate.layout, self.builder, self.store, self.plan.network.limits.max_rank
-            )
-            self.store.put(node.result, job.form(frame.first_output), RECIPES[recipe](job))
+        elif candidate.variant or frame.signature.shapes:
+            self._as_other_nodes(node, candidate, frame)
         else:
             self._in_new_layout(node, candidate, frame, space)
 
+    def _as_other_nodes(self, node: Node, candidate: Candidate, frame: Frame) -> None:
+        limits = self.plan.network.limits
+        job = NodeJob(node, frame, candidate.layout, self.builder, limits, candidate.forms, self.store)
+        made = candidate.variant.emit(job) if candidate.variant else job.pass_through()
+        forms = candidate.forms[frame.first_output :]
+        for old, form, new in zip(node.outputs, forms, [made] if isinstance(made, Value) else made, strict=False):
+            if old:
+                self.store.put(old, form or LOGICAL, new)
+
     def _can_stay(self, node: Node, original: Candidate, frame: Frame) -> bool:
         """Whether a node that keeps its layout is also best written as it was, or should follow a size-1 axis."""
-        if frame.signature.recipe is Recipe.SIZES:
-            return False
         if any(frame.order(slot, original.layout) != LOGICAL for slot in frame.operands):
             return True
         first = node.input(0)
-        if first is None or not frame.signature.recipe:
-            return first is None or frame.signature.pattern.startswith("[")
+        if first is None or not frame.signature.shapes:
+            return first is None or frame.signature.grouping.startswith("[")
         at_hand = self.store.at_hand(first, self.store.views[first].own_form)
         return at_hand in (first.shape, None)
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from onnx import TensorProto
 
 from layoutopt.algebra.sizes import Product, Shape, Size, fixed, quotient, symbols_of
+from layoutopt.graph.builder import Builder
 from layoutopt.graph.model import Array, Scope, Value
-from layoutopt.rewrite.builder import Builder
 
 
 class _Place(NamedTuple):

@@ -10,8 +10,8 @@ from layoutopt.algebra.sizes import Shape, fixed, product
 from layoutopt.choice.plan import Plan
 from layoutopt.choice.views import View
 from layoutopt.files import Weight
+from layoutopt.graph.builder import Builder
 from layoutopt.graph.model import Node, Scope, Value
-from layoutopt.rewrite.builder import Builder
 from layoutopt.rewrite.conversions import Conversions
 from layoutopt.rewrite.naming import Names
 from layoutopt.rewrite.runtime_sizes import RuntimeSizes

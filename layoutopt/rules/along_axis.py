@@ -51,7 +51,7 @@ def _normalise(node: Node, opset: int) -> list[Signature]:
     """The result does not depend on the order along the axis, so its factors may be shuffled if they stay together."""
     signature = _along(node, "axis", -1)._replace(kernel="softmax")
     labels, axis = labels_of(node), signature.works_on
-    return [signature._replace(whole="", pattern=f"({labels.replace(axis, f'({axis})')})")]
+    return [signature._replace(whole="", grouping=f"({labels.replace(axis, f'({axis})')})")]
 
 
 def _softmax(node: Node, opset: int) -> list[Signature]:
@@ -61,15 +61,15 @@ def _softmax(node: Node, opset: int) -> list[Signature]:
     labels = labels_of(node)
     start = labels.index(pick(labels, [node.attributes.get("axis", 1)]))
     outer, inner = labels[:start], labels[start:]
-    pattern = f"[({outer}){inner}]" if has_ties else f"[({outer})({inner})]"
-    return [Signature((labels,), (labels,), (FirstOf("axis", inner),), inner if has_ties else "", pattern)]
+    grouping = f"[({outer}){inner}]" if has_ties else f"[({outer})({inner})]"
+    return [Signature((labels,), (labels,), (FirstOf("axis", inner),), inner if has_ties else "", grouping)]
 
 
 def _reverse_sequence(node: Node, opset: int) -> list[Signature]:
     labels = labels_of(node)
     defaults = {"batch_axis": 1, "time_axis": 0}
     parameters = tuple(Axis(name, pick(labels, [node.attributes.get(name, axis)])) for name, axis in defaults.items())
-    return [Signature((labels,), (labels,), parameters, whole="ab", pattern=f"[(ab)({labels[2:]})]")]
+    return [Signature((labels,), (labels,), parameters, whole="ab", grouping=f"[(ab)({labels[2:]})]")]
 
 
 def _fourier(node: Node, opset: int) -> list[Signature]:
@@ -77,13 +77,13 @@ def _fourier(node: Node, opset: int) -> list[Signature]:
     labels = labels_of(node)
     if signature.works_on == "a":
         return []
-    return [signature._replace(whole=labels, pattern=f"[a({labels[1:-1]}){labels[-1]}]")]
+    return [signature._replace(whole=labels, grouping=f"[a({labels[1:-1]}){labels[-1]}]")]
 
 
 def _tensor_scatter(node: Node, opset: int) -> list[Signature]:
     signature = _along(node, "axis", -2)
     labels = labels_of(node)
-    return [signature._replace(inputs=(labels, labels), whole=labels, pattern=f"[a({labels[1:]})]")]
+    return [signature._replace(inputs=(labels, labels), whole=labels, grouping=f"[a({labels[1:]})]")]
 
 
 def _on_matrices(node: Node, opset: int) -> list[Signature]:

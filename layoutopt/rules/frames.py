@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 from layoutopt.algebra import orders
 from layoutopt.algebra.orders import Factor, Order
 from layoutopt.algebra.sizes import Shape, Size, product
-from layoutopt.rules import patterns
+from layoutopt.rules import groupings
 from layoutopt.rules.signature import ANY_LAYOUT, NotProvenError, Signature
 
 
@@ -50,10 +50,10 @@ class Frame:
         self._long = {label for label, sizes in lengths.items() if sizes}
         # Sizes that are not provably equal cannot be cut alike.
         self._whole = {*signature.whole, *(label for label, sizes in lengths.items() if len(sizes) > 1)}
-        self._pattern = patterns.parse(signature.pattern or f"({''.join(lengths)})")
+        self._grouping = groupings.parse(signature.grouping or f"({''.join(lengths)})")
         self._orders: dict[tuple[int, Layout], Order] = {}
         self._shapes: dict[tuple[int, Layout], Shape] = {}
-        self.own_layout: Layout = tuple(map(Piece, self._pattern.labels()))
+        self.own_layout: Layout = tuple(map(Piece, self._grouping.labels()))
 
     def _bind(self, slot: int, labels: str, shape: Shape) -> None:
         if len(shape) > len(labels) or (slot >= self.first_output and len(shape) < len(labels)):
@@ -119,7 +119,7 @@ class Frame:
                     [*draft[:at], piece, *draft[at:]] for draft in drafts for at in _places(draft, before, anywhere)
                 ]
         for draft in drafts:
-            layout = tuple(patterns.arrange(self._pattern, draft, given.__contains__))
+            layout = tuple(groupings.arrange(self._grouping, draft, given.__contains__))
             if self.order(slot, layout) == order:
                 yield layout
 
@@ -127,7 +127,7 @@ class Frame:
     def ignores_shape(self) -> bool:
         """Whether the operator does the same to each element, whatever axes it is on."""
         way = self.signature
-        return not (way.parameters or way.pattern or way.collapsed or way.whole)
+        return not (way.parameters or way.grouping or way.collapsed or way.whole)
 
     def loose_slots(self) -> set[int]:
         """The operands whose order leaves open where one of the node's axes goes."""
@@ -157,7 +157,7 @@ class Frame:
         if shape.count(1) != len(units) or len(shape) != len(layout) or len(set(units)) != len(units):
             return layout
         draft = [(units if size == 1 else others).pop(0) for size in shape]
-        fitted = tuple(patterns.arrange(self._pattern, draft, lambda piece: True))
+        fitted = tuple(groupings.arrange(self._grouping, draft, lambda piece: True))
         same = all(self.order(other, fitted) == self.order(other, layout) for other in self.operands)
         return fitted if same and self.shape(slot, fitted) == shape else layout
 

@@ -18,8 +18,8 @@ from layoutopt.rules.signature import (
 def _gather(node: Node, opset: int) -> list[Signature]:
     data, indices = labels_of(node), labels_of(node, 1).upper()
     axis = pick(data, [node.attributes.get("axis", 0)])
-    pattern = f"({data.replace(axis, f'({axis}{indices})')})"
-    signature = Signature((data, indices), (data.replace(axis, indices),), (Axis("axis", axis),), axis, pattern)
+    grouping = f"({data.replace(axis, f'({axis}{indices})')})"
+    signature = Signature((data, indices), (data.replace(axis, indices),), (Axis("axis", axis),), axis, grouping)
     return [signature._replace(kernel="gather", works_on=axis)]
 
 
@@ -51,7 +51,7 @@ def _by_coordinates(node: Node, opset: int) -> list[Signature]:
             (slices if is_gather else data,),
             (Coordinates(1, addressed),) if is_constant else (),
             whole=batch + addressed + points + "z",
-            pattern=f"[{''.join(groups)}z({rest})]",
+            grouping=f"[{''.join(groups)}z({rest})]",
         )
     ]
 

@@ -109,18 +109,18 @@ def _resize(node: Node, opset: int) -> list[Signature]:
     mode = node.attributes.get("mode", "nearest")
     unscaled = unscaled_axes(node, opset)
     signature = Signature((labels,), (labels,), resize_parameters(node, opset), whole=labels)
-    signature = signature._replace(kernel=f"resize {mode}", works_on=without(labels, unscaled))
+    signature = signature._replace(kernel=f"resize_{mode}", works_on=without(labels, unscaled))
     if mode == "nearest" or len(labels) < 4:
         return [signature]
     # Runtimes interpolate only the axes of an image, with channels before or after them.
     changes_sides = mode == "linear" and node.operand().dtype in FLOATS
     if unscaled.startswith("ab"):
-        patterns = [f"[(ab)({labels[2:]})]", *(["[a(cd)b]", "[b(cd)a]"] if labels == "abcd" and changes_sides else [])]
+        groupings = [f"[(ab)({labels[2:]})]", *(["[a(cd)b]", "[b(cd)a]"] if labels == "abcd" and changes_sides else [])]
     elif labels == "abcd" and unscaled[:1] + unscaled[-1:] == "ad":
-        patterns = ["[a(bc)d]", *(["[(ad)(bc)]"] if node.operand().dtype in FLOATS else [])]
+        groupings = ["[a(bc)d]", *(["[(ad)(bc)]"] if node.operand().dtype in FLOATS else [])]
     else:
-        patterns = []
-    return [signature._replace(pattern=pattern) for pattern in patterns]
+        groupings = []
+    return [signature._replace(grouping=grouping) for grouping in groupings]
 
 
 _RESIZE = Rule(

@@ -1,12 +1,10 @@
 """Operators that sum up some axes: reductions, and the normalisations built on them."""
 
-from layoutopt.graph.dtypes import FLOATS
 from layoutopt.graph.model import Node
 from layoutopt.rules.signature import (
     Axes,
     Axis,
     FirstOf,
-    Recipe,
     Rule,
     RuntimeAxes,
     Signature,
@@ -74,14 +72,8 @@ def _layer_norm(node: Node, opset: int) -> list[Signature]:
     outer, inner = labels[:start], labels[start:]
     factors = [index for index in (1, 2) if node.input(index)]
     scale = inner if all(len(shape_of(node, index)) <= len(inner) for index in factors) else labels
-    pattern = f"[({outer})({inner})]"
-    native = Signature(
-        (labels, scale, scale), (labels,) * 3, (FirstOf("axis", inner),), pattern=pattern, works_on=inner
-    )
-    dtypes = {node.operand(index).dtype for index in [0, *factors]}
-    if any(node.outputs[1:]) or len(dtypes) > 1 or not dtypes <= FLOATS:
-        return [native]
-    return [native, Signature((labels,) * 3, (labels,), works_on=inner, recipe=Recipe.SPELLED_OUT_NORM)]
+    signature = Signature((labels, scale, scale), (labels,) * 3, (FirstOf("axis", inner),), works_on=inner)
+    return [signature._replace(grouping=f"[({outer})({inner})]")]
 
 
 def _per_channel(*, collapses: bool) -> Rule:
@@ -90,7 +82,7 @@ def _per_channel(*, collapses: bool) -> Rule:
         space = labels[2:]
         if not space or not node.attributes.get("spatial", 1):
             return []
-        signature = Signature((labels,), (labels,), whole=labels, pattern=f"[ab({space})]")
+        signature = Signature((labels,), (labels,), whole=labels, grouping=f"[ab({space})]")
         return [signature._replace(collapsed=space if collapses else "")]
 
     return Rule("per channel", "nchw -> nc11" if collapses else "nchw -> nchw", "only spatial axes move", describe)
@@ -100,7 +92,7 @@ def _loss(node: Node, opset: int) -> list[Signature]:
     labels = labels_of(node)
     places = without(labels, "b")
     loss = places if node.attributes.get("reduction") == "none" else None
-    return [Signature((labels, places), (loss, labels), whole=labels, pattern=f"[ab({labels[2:]})]")]
+    return [Signature((labels, places), (loss, labels), whole=labels, grouping=f"[ab({labels[2:]})]")]
 
 
 _REDUCERS = ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]

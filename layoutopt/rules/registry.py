@@ -1,9 +1,8 @@
 """The table of rules, and the question that the rest of layoutopt asks of it."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Mapping, Sequence
 from functools import cache
+from typing import TypeAlias
 
 import onnx
 
@@ -16,6 +15,7 @@ OLDEST_OPSET = 7
 NEWEST_OPSET = 29
 """The rules were written against the operators as this opset defines them."""
 
+Rules: TypeAlias = Mapping[str, Rule]
 RULES: dict[str, Rule] = {
     name: rule
     for family in (elementwise, reductions, along_axis, per_axis, indexing, reshapes, contractions)
@@ -46,20 +46,6 @@ def keeping_rank(rule: Rule) -> Rule:
     return rule._replace(describe=describe)
 
 
-_supposed: ContextVar[str] = ContextVar("supposed", default="")
-_SUPPOSED_RULE = keeping_rank(elementwise.pointwise())
-
-
-@contextmanager
-def supposing_pointwise(name: str) -> Iterator[None]:
-    """For asking what a rule would gain. No model that is written may be made under it."""
-    token = _supposed.set(name)
-    try:
-        yield
-    finally:
-        _supposed.reset(token)
-
-
 @cache
 def is_understood(op_type: str, opset: int) -> bool:
     """Whether a standard operator still means, at this opset, what it did when its rule was written."""
@@ -69,21 +55,18 @@ def is_understood(op_type: str, opset: int) -> bool:
         return False
 
 
-def signatures(node: Node, opset: int) -> Sequence[Signature]:
+def signatures(node: Node, opset: int, rules: Rules) -> Sequence[Signature]:
     """Each way to run the node, its own first. Empty if its operands must stay as the original gave them."""
-    name = full_name(node)
-    rule = RULES.get(name) or (_SUPPOSED_RULE if node.domain and name == _supposed.get() else None)
+    rule = rules.get(full_name(node))
     if rule is None or not (node.domain or is_understood(node.op_type, opset)):
         return ()
     try:
         ways = rule.describe(node, opset)
     except NotProvenError:
         return ()
-    # What is computed from sizes and small constants is followed element by element, in its own order.
-    if (
-        ways
-        and ANY_LAYOUT not in ways[0].inputs
-        and any(value and value.contents is not None for value in node.outputs)
-    ):
-        return ()
-    return ways
+    return () if ways and ANY_LAYOUT not in ways[0].inputs and is_followed(node) else ways
+
+
+def is_followed(node: Node) -> bool:
+    """What is computed from sizes and small constants is followed element by element, in its own order."""
+    return any(value and value.contents is not None for value in node.outputs)

@@ -2,7 +2,7 @@
 
 from layoutopt.algebra.sizes import Shape, Size, may_be_empty, product, symbols_of
 from layoutopt.graph.model import Node
-from layoutopt.rules.signature import ANY_LAYOUT, Recipe, Rule, Signature, result_shape, shape_of
+from layoutopt.rules.signature import ANY_LAYOUT, Rule, Signature, result_shape, shape_of
 
 
 def _reshape(node: Node, opset: int) -> list[Signature]:
@@ -11,7 +11,7 @@ def _reshape(node: Node, opset: int) -> list[Signature]:
     if may_be_empty(old + new) and node.op_type not in ("Squeeze", "Unsqueeze"):
         return []
     if product(old) == product(new):
-        return [Signature(("a",), ("a",), recipe=Recipe.RESHAPE, shapes=((product(old),), (product(new),)))]
+        return [Signature(("a",), ("a",), shapes=((product(old),), (product(new),)))]
     if _sizes_from_nowhere(node, old, new) > 1:
         return []
     # The sizes in the middle must be equal too, but we cannot tell how they correspond, so they move as a block.
@@ -20,7 +20,7 @@ def _reshape(node: Node, opset: int) -> list[Signature]:
     shapes = ((head, product(old), tail), (head, product(new), tail))
     if 1 in (product(old), product(new)):
         return []
-    return [Signature(("abc",), ("abc",), whole="b", recipe=Recipe.RESHAPE, shapes=shapes)]
+    return [Signature(("abc",), ("abc",), whole="b", shapes=shapes)]
 
 
 def _sizes_from_nowhere(node: Node, old: Shape, new: Shape) -> int:
@@ -40,10 +40,6 @@ def _common_start(old: Shape, new: Shape) -> tuple[Size, Shape, Shape]:
 
 def _sizes(node: Node, opset: int) -> list[Signature]:
     shape_of(node)
-    return [Signature((ANY_LAYOUT,), (), recipe=Recipe.SIZES)]
-
-
-def _size(node: Node, opset: int) -> list[Signature]:
     return [Signature((ANY_LAYOUT,), ())]
 
 
@@ -52,5 +48,5 @@ _RESHAPE = Rule("reshape", "ab(cd) -> abcd", "the shape; the factors of a merged
 RULES = {
     **dict.fromkeys(["Reshape", "Flatten", "Squeeze", "Unsqueeze"], _RESHAPE),
     "Shape": Rule("reshape", "any ->", "the sizes are put back in order", _sizes),
-    "Size": Rule("reshape", "any ->", "", _size),
+    "Size": Rule("reshape", "any ->", "", _sizes),
 }

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from enum import Enum
 from string import ascii_lowercase
 from typing import NamedTuple, TypeAlias
 
@@ -77,23 +76,6 @@ class Subscripts:
 Parameter: TypeAlias = Axis | Axes | RuntimeAxes | PerAxis | FirstOf | Coordinates | Subscripts
 
 
-class Recipe(Enum):
-    """A way to write a node that takes more than new parameters, with the operators that it may bring in."""
-
-    RESHAPE = "Reshape"
-    SIZES = "Shape"
-    MATMUL = "MatMul"
-    WEIGHT_FIRST = "MatMul, Reshape"
-    CONV = "Conv, Reshape"
-    QUANTISED_CONV = "Conv, Reshape, DequantizeLinear, QuantizeLinear"
-    GEMM = "Gemm, Reshape"
-    SPELLED_OUT_NORM = "ReduceMean, Sub, Pow, Add, Sqrt, Div, Mul, Cast"
-
-    @property
-    def operators(self) -> list[str]:
-        return self.value.split(", ")
-
-
 class Signature(NamedTuple):
     """How a node's axes correspond, as in einsum: one letter per axis, and the same letter for the same axis.
 
@@ -106,15 +88,14 @@ class Signature(NamedTuple):
     parameters: tuple[Parameter, ...] = ()
     whole: str = ""
     """Axes that must stay in one piece and in order. Others may be cut into factors, which move separately."""
-    pattern: str = ""
+    grouping: str = ""
     """The orders allowed, if not all: `(ab)` stay together in any order, `[ab]` in this order. Groups nest."""
     collapsed: str = ""
     """Axes that have size 1 in the outputs."""
     kernel: str = ""
-    """The row of `choice/kernel_costs.py` that prices it. It decides nothing else."""
+    """The row of the target's costs that prices it. It decides nothing else."""
     works_on: str = ""
     """The axes along which the kernel works. Its speed depends on where they are."""
-    recipe: Recipe | None = None
     fronts: tuple[tuple[int, str], ...] = ()
     """Operands, counted over inputs and then outputs, that have one axis moved to the front, as with `transA`."""
     shapes: tuple[Shape, ...] = ()
@@ -122,7 +103,7 @@ class Signature(NamedTuple):
 
 
 class Rule(NamedTuple):
-    """`describe` gets a node and the opset, and returns each way to run the node, the node's own way first."""
+    """`describe` gets a node and the opset, and returns how it can run as the same operator, its own way first."""
 
     family: str
     axes: str

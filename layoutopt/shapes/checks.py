@@ -1,9 +1,9 @@
 """Refuses nodes that name axes which do not exist."""
 
+from layoutopt.domains.ops.checks import Operand, check_call
 from layoutopt.errors import ModelError
 from layoutopt.graph.model import Node, Value
 from layoutopt.graph.quantisation import is_per_tensor
-from layoutopt.ops.checks import Operand, check_call
 from layoutopt.rules.signature import Where, numbers_at
 
 MAX_RANK = 32

@@ -4,13 +4,13 @@ from functools import reduce
 
 from layoutopt.algebra.sizes import Expressions, Size
 from layoutopt.graph.model import Node
-from layoutopt.rules.registry import signatures
+from layoutopt.rules.registry import Rules, signatures
 from layoutopt.rules.signature import ANY_LAYOUT, Axis, PerAxis, RuntimeAxes, Signature
 from layoutopt.shapes.standard import Partial
 
 
-def shapes_by_rule(node: Node, opset: int, expressions: Expressions) -> list[Partial | None]:
-    way = next(iter(signatures(node, opset)), None)
+def shapes_by_rule(node: Node, opset: int, rules: Rules, expressions: Expressions) -> list[Partial | None]:
+    way = next(iter(signatures(node, opset, rules)), None)
     if way is None or way.shapes:
         return []
     sizes: dict[str, list[Size]] = {}

@@ -7,9 +7,11 @@ import onnx
 
 from layoutopt.algebra import orders
 from layoutopt.algebra.sizes import Expressions, may_be_empty, product, symbols_of, unknown
+from layoutopt.domains.channels_last import DOMAIN as CHANNELS_LAST
+from layoutopt.domains.channels_last import standard_operator
+from layoutopt.domains.ops.builders import DOMAIN as OUR_OPERATORS
 from layoutopt.graph.model import Graph, Node, Scope, Value
-from layoutopt.ops.builders import DOMAIN as OUR_OPERATORS
-from layoutopt.rules.registry import RULES, full_name, is_understood
+from layoutopt.rules.registry import Rules, full_name, is_understood
 from layoutopt.rules.signature import NotProvenError
 from layoutopt.shapes import contents, control_flow, symbolic
 from layoutopt.shapes.checks import check_our_operator, check_rank
@@ -17,20 +19,18 @@ from layoutopt.shapes.declared import declare_inputs, typical_size
 from layoutopt.shapes.disputes import DISPUTED
 from layoutopt.shapes.from_rules import shapes_by_rule
 from layoutopt.shapes.standard import Facts, Partial, StandardInference
-from layoutopt.targets.channels_last import DOMAIN as CHANNELS_LAST
-from layoutopt.targets.channels_last import standard_operator
 
 _SIZED_BY_DATA = ("Compress", "NonMaxSuppression", "NonZero", "Unique", "Loop", "If")
 
 
-def infer(graph: Graph) -> None:
+def infer(graph: Graph, rules: Rules) -> None:
     declare_inputs(graph)
-    _Inference(graph).scope(graph.main)
+    _Inference(graph, rules).scope(graph.main)
 
 
 class _Inference:
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+    def __init__(self, graph: Graph, rules: Rules) -> None:
+        self._graph, self._rules = graph, rules
         self._standard = StandardInference(graph)
         self._expressions = Expressions()
         self._ranks: dict[Value | None, int] = {}
@@ -101,7 +101,7 @@ class _Inference:
             return self._channels_last(node)
         if node.domain == OUR_OPERATORS:
             check_our_operator(node)
-        if node.domain in (OUR_OPERATORS, "com.microsoft") and full_name(node) in RULES:
+        if node.domain in (OUR_OPERATORS, "com.microsoft") and full_name(node) in self._rules:
             return self._completed(node, [Facts(_result_type(node))])
         return self._completed(node, self._standard(node) or [Facts()] * len(node.outputs))
 
@@ -114,7 +114,7 @@ class _Inference:
             if handler:
                 shapes = [handler(node, self._expressions)] * len(found)
             else:
-                shapes = shapes_by_rule(node, opset, self._expressions)
+                shapes = shapes_by_rule(node, opset, self._rules, self._expressions)
         except (NotProvenError, IndexError, TypeError, ValueError):  # the node may be invalid
             return found
         if node.scope.parent is None:  # what a branch that may not run uses as a length need not be one

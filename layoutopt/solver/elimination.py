@@ -11,14 +11,14 @@ import numpy as np
 from layoutopt.solver.tables import SMALL_TABLE, Costs, Table
 
 
-class Step(NamedTuple):
+class Elimination(NamedTuple):
     variable: int
     neighbours: tuple[int, ...]
     best: np.ndarray[Any, Any]
     """The variable's best candidate, by the neighbours' candidates."""
 
 
-def eliminate(tables: Iterable[Table], sizes: Sequence[int], limit: int) -> tuple[list[Step], list[Table]]:
+def eliminate(tables: Iterable[Table], sizes: Sequence[int], limit: int) -> tuple[list[Elimination], list[Table]]:
     """Eliminates, narrowest first, each variable that leaves a table of at most `limit` entries. Returns the rest."""
     around: dict[int, dict[int, Table]] = {}
     neighbours: dict[int, set[int]] = {}
@@ -62,7 +62,7 @@ class _Answers:
         self._by_question: dict[Hashable, tuple[Costs, Costs, list[Costs]]] = {}
         self._by_content: dict[Hashable, Costs] = {}
 
-    def minimise(self, variable: int, scope: list[int], bucket: Collection[Table]) -> tuple[Step, Table]:
+    def minimise(self, variable: int, scope: list[int], bucket: Collection[Table]) -> tuple[Elimination, Table]:
         axis, sizes = scope.index(variable), self._sizes
         terms = [costs for _, costs in bucket]
         shapes = [tuple([sizes[other] if other in variables else 1 for other in scope]) for variables, _ in bucket]
@@ -77,10 +77,10 @@ class _Answers:
                 least = self._by_content.setdefault((least.shape, least.tobytes()), least)
                 self._by_question[question] = best, least, terms  # holding the terms keeps their ids taken
         rest = (*scope[:axis], *scope[axis + 1 :])
-        return Step(variable, rest, best), Table(rest, least)
+        return Elimination(variable, rest, best), Table(rest, least)
 
 
-def substitute(steps: Sequence[Step], choice: list[int]) -> None:
+def substitute(steps: Sequence[Elimination], choice: list[int]) -> None:
     """Completes a choice for the variables that remained to one for those that were eliminated too."""
     for variable, neighbours, best in reversed(steps):
         choice[variable] = int(best[tuple([choice[other] for other in neighbours])])

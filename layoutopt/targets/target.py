@@ -2,37 +2,23 @@
 
 from __future__ import annotations
 
-import difflib
+import json
 import os
 import tomllib
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
-from functools import cache
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from importlib import resources
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import onnx
-
 from layoutopt.errors import UsageError
-from layoutopt.targets.channels_last import SPATIAL_OPERATORS
+from layoutopt.targets.costs import Costs, onnxruntime_rows
+from layoutopt.targets.forms import FAMILIES
+from layoutopt.targets.keys import KEYS, checked, known
 
 FORMAT = 1
 BUILT_IN = ("onnx", "nchw", "nhwc", "qnn")
-_KEYS: dict[str, type] = {
-    "name": str,
-    "runtime": str,
-    "channels_last": frozenset,
-    "forbidden": frozenset,
-    "last_axis": frozenset,
-    "max_rank": int,
-    "move_batch_axis": bool,
-    "transpose_charge": int,
-    "inline": bool,
-    "kernel_costs": bool,
-}
-_TYPE_NAMES = {str: "a string", frozenset: "a list of operator names", int: "a whole number", bool: "true or false"}
-_RANGES = {"max_rank": range(1, 65), "transpose_charge": range(2**32)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,27 +38,66 @@ class Target:
     transpose_charge: int = 1024
     inline: bool = False
     kernel_costs: bool = False
+    optimise: bool = True
+    forms: Mapping[str, bool] = field(default_factory=dict, hash=False)
+    costs: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
-        for key in _KEYS:
-            object.__setattr__(self, key, _checked(key, getattr(self, key)))
+        for key in KEYS:
+            object.__setattr__(self, key, checked(key, getattr(self, key)))
 
     @staticmethod
     def load(profile: TargetLike, /, **changes: Any) -> Target:
         """A built-in target by name, or a TOML profile by path, with some settings changed."""
         if isinstance(profile, Target):
             target = profile
-        elif isinstance(profile, str) and profile in BUILT_IN:
-            target = _built_in(profile)
+        elif isinstance(profile, str) and profile.lower() in BUILT_IN:
+            target = _built_in(profile.lower())
         elif isinstance(profile, str | os.PathLike):
             target = _from_file(Path(profile))
         else:
             raise UsageError(f"a target is a name, a path or a Target, not {profile!r}")
-        _refuse_unknown(changes, _KEYS, "key")
-        return replace(target, **changes) if changes else target
+        return _changed(target, changes) if changes else target
+
+    def uses(self, family: str) -> bool:
+        return self.optimise and self.forms.get(family, FAMILIES[family].default)
+
+    @property
+    def kind(self) -> str:
+        return "channels-last" if self.channels_last else "channels-first"
+
+    @cached_property
+    def all_costs(self) -> Costs:
+        return Costs({**(onnxruntime_rows() if self.kernel_costs else {}), **self.costs})
+
+    def to_profile(self) -> str:
+        """A profile that spells out every setting, so that it means the same whatever the defaults become."""
+        settings = {key: getattr(self, key) for key, kind in KEYS.items() if kind is not dict}
+        forms = {name: self.forms.get(name, family.default) for name, family in sorted(FAMILIES.items())}
+        tables = {"": {"format": FORMAT, **settings}, "\n[forms]\n": forms, "\n[costs]\n": self.costs}
+        return "".join(
+            title + "".join(f"{key} = {_as_toml(value)}\n" for key, value in table.items() if value is not None)
+            for title, table in tables.items()
+            if table
+        )
 
 
 TargetLike: TypeAlias = Target | str | os.PathLike[str]
+UNCHANGED = Target(name="unchanged", runtime="any runtime", optimise=False)
+"""Changes nothing but the interface."""
+
+
+def _as_toml(value: Any) -> str:
+    """JSON's strings, numbers, booleans and lists are TOML's too."""
+    text = json.dumps(sorted(value) if isinstance(value, frozenset) else value, ensure_ascii=False)
+    return text.replace("\x7f", "\\u007f")
+
+
+def _changed(target: Target, changes: Mapping[str, Any]) -> Target:
+    """Tables are merged, and anything else is replaced."""
+    new = {(key := known(name, KEYS, "key")): checked(key, value) for name, value in changes.items()}
+    new |= {key: {**getattr(target, key), **table} for key, table in new.items() if KEYS[key] is dict}
+    return replace(target, **new)
 
 
 @cache
@@ -92,44 +117,17 @@ def _from_file(path: Path) -> Target:
 
 
 def _from_profile(profile: dict[str, Any], name: str, default_base: str | None) -> Target:
-    version = profile.get("format")
+    version = next((value for key, value in profile.items() if key.lower() == "format"), None)
     if type(version) is int and version > FORMAT:
         raise UsageError(f"`format` is {version}, and this layoutopt reads {FORMAT}; upgrade layoutopt")
-    _refuse_unknown(profile, ["format", "base", *_KEYS], "key")
-    if type(profile.pop("format", None)) is not int or version != FORMAT:
+    settings = {known(key, ["format", "base", *KEYS], "key"): value for key, value in profile.items()}
+    if len(settings) < len(profile):
+        raise UsageError("a key is given twice, in different letter case; keep one")
+    if isinstance(settings.pop("format", None), str):
+        raise UsageError(f"`format` is a number: write `format = {FORMAT}`, without the quotes")
+    if type(version) is not int or version != FORMAT:
         raise UsageError(f"a profile needs the line `format = {FORMAT}`")
-    base = profile.pop("base", default_base)
-    if base is not None and base not in BUILT_IN:
+    base = settings.pop("base", default_base)
+    if base is not None and str(base).lower() not in BUILT_IN:
         raise UsageError(f"`base` is {base!r}; choose {', '.join(BUILT_IN)}")
-    return replace(_built_in(base) if base else Target(), **{"name": name, **profile})
-
-
-def _checked(key: str, value: Any) -> Any:
-    kind = _KEYS[key]
-    if (
-        kind is frozenset
-        and isinstance(value, list | tuple | set | frozenset)
-        and all(isinstance(v, str) for v in value)
-    ):
-        if key == "channels_last":
-            _refuse_unknown(value, SPATIAL_OPERATORS, "channels-last operator")
-        elif not all(map(onnx.defs.has, value)):
-            _refuse_unknown(value, _standard_operators(), f"`{key}` operator")
-        return frozenset(value)
-    if key == "max_rank" and value is None:
-        return None
-    if kind is frozenset or type(value) is not kind:
-        raise UsageError(f"`{key}` must be {_TYPE_NAMES[kind]}, not {value!r}")
-    if key in _RANGES and value not in _RANGES[key]:
-        raise UsageError(f"`{key}` must be from {_RANGES[key][0]} to {_RANGES[key][-1]}, not {value}")
-    return value
-
-
-def _standard_operators() -> set[str]:
-    return {schema.name for schema in onnx.defs.get_all_schemas()}
-
-
-def _refuse_unknown(names: Iterable[str], valid: Collection[str], what: str) -> None:
-    for name in sorted(set(names).difference(valid)):
-        (nearest,) = difflib.get_close_matches(name, list(valid), n=1, cutoff=0)
-        raise UsageError(f"unknown {what} `{name}`; did you mean `{nearest}`?")
+    return _changed(_built_in(base.lower()) if base else Target(), {"name": name, **settings})

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
+from layoutopt.domains.ops.checks import Operand, check_call
 from layoutopt.errors import ModelError
-from layoutopt.ops.checks import Operand, check_call
 
 DATA = Operand(TensorProto.FLOAT, (3, 4), None)
 FLAGS = Operand(TensorProto.BOOL, (3, 4), None)

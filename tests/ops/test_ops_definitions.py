@@ -4,8 +4,8 @@ import pytest
 from ops_reference import run
 
 from layoutopt import ops
+from layoutopt.domains.ops.bodies import ARGMAX_WITH_FLATTEN, BODIES
 from layoutopt.errors import ModelError
-from layoutopt.ops.bodies import ARGMAX_WITH_FLATTEN, BODIES
 
 X = np.float32([[1, 5], [7, 2]])
 

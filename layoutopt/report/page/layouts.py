@@ -8,9 +8,9 @@ from layoutopt import ops
 from layoutopt.algebra import orders
 from layoutopt.algebra.marks import read_mark
 from layoutopt.algebra.orders import PermuteVector
+from layoutopt.domains.channels_last import DOMAIN as CHANNELS_LAST
+from layoutopt.domains.channels_last import SPATIAL_OPERATORS
 from layoutopt.graph.model import Graph, Node, Value
-from layoutopt.targets.channels_last import DOMAIN as CHANNELS_LAST
-from layoutopt.targets.channels_last import SPATIAL_OPERATORS
 
 UNCHANGED = "as in the original"
 REGROUPED = "in another order"

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto
 
-from layoutopt.ops.signatures import refusal, signature_of
+from layoutopt.domains.ops.schemas import refusal, schema_of
 
 Attributes = Mapping[str, Any]
 
@@ -26,13 +26,13 @@ class _Fault(Exception):
 
 def check_call(op_type: str, name: str, attributes: Attributes, operands: Sequence[Operand]) -> None:
     """Raises ModelError with the node's name and the offending value. Attributes with defaults may be absent."""
-    signature = signature_of(op_type, name, attributes, len(operands))
+    schema = schema_of(op_type, name, attributes, len(operands))
     try:
-        for (label, allowed), operand in zip(signature.inputs.items(), operands, strict=True):
+        for (label, allowed), operand in zip(schema.inputs.items(), operands, strict=True):
             _check_type(label, operand.dtype, allowed)
         for key, value in attributes.items():
             _check_attribute(key, value)
-        _CHECKS[op_type]({**signature.defaults, **attributes}, *operands)
+        _CHECKS[op_type]({**schema.defaults, **attributes}, *operands)
     except _Fault as fault:
         raise refusal(op_type, name, str(fault)) from None
 

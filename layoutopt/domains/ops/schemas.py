@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 
 from onnx import TensorProto
 
+from layoutopt.domains.ops.builders import DOMAIN
 from layoutopt.errors import ModelError
-from layoutopt.ops.builders import DOMAIN
 
 _FLOATS = (TensorProto.FLOAT16, TensorProto.FLOAT)
 _INDICES = (TensorProto.INT32, TensorProto.INT64)
 
 
 @dataclass(frozen=True)
-class Signature:
+class Schema:
     inputs: Mapping[str, tuple[int, ...]]
     """Each input's name, and the element types that it may have."""
     defaults: Mapping[str, int | tuple[int, ...]] = field(default_factory=dict)
@@ -24,17 +24,17 @@ class Signature:
         return (*self.required, *self.defaults)
 
 
-SIGNATURES = {
-    "SegmentMax": Signature({"data": _FLOATS, "segment_ids": _INDICES}, {"axis": 0}, required=("num_segments",)),
-    "BatchReindex": Signature(
+SCHEMAS = {
+    "SegmentMax": Schema({"data": _FLOATS, "segment_ids": _INDICES}, {"axis": 0}, required=("num_segments",)),
+    "BatchReindex": Schema(
         {"data": (*_FLOATS, TensorProto.INT32, TensorProto.INT8, TensorProto.UINT8), "indices": _INDICES}, {"axis": 0}
     ),
-    "Xdivy": Signature({"x": _FLOATS, "y": _FLOATS}),
-    "ArgMax": Signature(
+    "Xdivy": Schema({"x": _FLOATS, "y": _FLOATS}),
+    "ArgMax": Schema(
         {"x": (*_FLOATS, TensorProto.INT32)}, {"axis": 0, "keepdims": 0, "flatten": 0, "dtype": TensorProto.INT64}
     ),
-    "ReduceAny": Signature({"x": (TensorProto.BOOL,)}, {"axes": (), "keepdims": 1}),
-    "ReduceAll": Signature({"x": (TensorProto.BOOL,)}, {"axes": (), "keepdims": 1}),
+    "ReduceAny": Schema({"x": (TensorProto.BOOL,)}, {"axes": (), "keepdims": 1}),
+    "ReduceAll": Schema({"x": (TensorProto.BOOL,)}, {"axes": (), "keepdims": 1}),
 }
 
 
@@ -42,18 +42,18 @@ def refusal(op_type: str, name: str, problem: str) -> ModelError:
     return ModelError(f"{op_type} node {name!r}: {problem}")
 
 
-def signature_of(op_type: str, name: str, attributes: Collection[str], input_count: int) -> Signature:
-    """The signature of a call, which must fit it."""
-    if op_type not in SIGNATURES:
-        raise refusal(op_type, name, f"{DOMAIN} has no such operator; use one of {', '.join(SIGNATURES)}")
-    signature = SIGNATURES[op_type]
-    if input_count != len(signature.inputs):
-        raise refusal(op_type, name, f"the number of inputs is {input_count}; pass {' and '.join(signature.inputs)}")
+def schema_of(op_type: str, name: str, attributes: Collection[str], input_count: int) -> Schema:
+    """The schema of a call, which must fit it."""
+    if op_type not in SCHEMAS:
+        raise refusal(op_type, name, f"{DOMAIN} has no such operator; use one of {', '.join(SCHEMAS)}")
+    schema = SCHEMAS[op_type]
+    if input_count != len(schema.inputs):
+        raise refusal(op_type, name, f"the number of inputs is {input_count}; pass {' and '.join(schema.inputs)}")
     for key in attributes:
-        if key not in signature.attributes:
-            known = ", ".join(signature.attributes) or "none"
+        if key not in schema.attributes:
+            known = ", ".join(schema.attributes) or "none"
             raise refusal(op_type, name, f"the attribute {key!r} is unknown; remove it (the operator has {known})")
-    for key in signature.required:
+    for key in schema.required:
         if key not in attributes:
             raise refusal(op_type, name, f"the attribute {key!r} is missing; set it")
-    return signature
+    return schema

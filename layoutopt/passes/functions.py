@@ -7,14 +7,39 @@ import networkx as nx
 import onnx
 from onnx import inliner
 
+from layoutopt.domains.channels_last import DOMAIN as CHANNELS_LAST
+from layoutopt.domains.ops.builders import DOMAIN as OUR_OPERATORS
 from layoutopt.errors import ModelError
 from layoutopt.files.protos import all_nodes, nested_nodes
 from layoutopt.graph.model import Graph
 from layoutopt.graph.reading import read
 from layoutopt.graph.tidying import make_names_unique
 from layoutopt.graph.writing import write
+from layoutopt.passes.runner import Work
 
 _ADVICE = "leave out --inline, and choose a target that does not inline"
+
+
+def open_functions(work: Work) -> bool:
+    """The model's own. Ours have rules, and so stay calls until the end."""
+    return _inline_if_asked(work, lambda function: not _is_ours(function))
+
+
+def open_our_functions(work: Work) -> bool:
+    has_changed = _inline_if_asked(work, _is_ours)
+    if work.options.target.inline:
+        work.graph.opsets.pop(CHANNELS_LAST, None)
+    return has_changed
+
+
+def _inline_if_asked(work: Work, selects: Callable[[onnx.FunctionProto], bool]) -> bool:
+    old = work.graph
+    work.graph = inline(old, selects) if work.options.target.inline else old
+    return work.graph is not old
+
+
+def _is_ours(function: onnx.FunctionProto) -> bool:
+    return function.domain in (OUR_OPERATORS, CHANNELS_LAST)
 
 
 def inline(graph: Graph, selects: Callable[[onnx.FunctionProto], bool]) -> Graph:

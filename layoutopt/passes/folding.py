@@ -8,10 +8,12 @@ import logging
 from onnx import helper, numpy_helper
 
 from layoutopt.algebra.sizes import fixed
-from layoutopt.files import Weight
+from layoutopt.files import Source, Weight
 from layoutopt.graph.dtypes import FLOATS, INDICES, sample_bytes
 from layoutopt.graph.model import Array, Graph, Node, Value
 from layoutopt.graph.tidying import drop_unread
+from layoutopt.passes.runner import Work
+from layoutopt.runtimes.reference import REFERENCE, RunError
 
 log = logging.getLogger(__name__)
 MAX_BYTES = 4 << 20
@@ -19,8 +21,8 @@ MAX_BYTES = 4 << 20
 _NOT_TO_FOLD = ("Random", "Bernoulli", "Multinomial", "Dropout", "Dequantize", "Quantize")
 
 
-def fold_transposed_constants(graph: Graph) -> bool:
-    """Says whether anything was folded."""
+def fold_transposed_constants(work: Work) -> bool:
+    graph = work.graph
     computed: set[Value] = set()
     wanted: dict[Value, Node] = {}
     for node in graph.main.nodes:
@@ -31,7 +33,7 @@ def fold_transposed_constants(graph: Graph) -> bool:
             wanted[value] = value.producer
         if _is_foldable(node):
             computed.add(node.result)
-    arrays = _evaluate(graph, list(wanted)) if wanted else []
+    arrays = _evaluate(graph, list(wanted)) if wanted and work.options.target.optimise else []
     for (value, producer), array in zip(wanted.items(), arrays, strict=False):
         producer.outputs = [None]
         value.producer, value.weight = None, Weight.of(array)
@@ -62,8 +64,6 @@ def _is_foldable(node: Node) -> bool:
 
 def _evaluate(graph: Graph, values: list[Value]) -> list[Array]:
     """Nothing, if onnxruntime cannot run these nodes."""
-    import onnxruntime  # slow to import, and few models get here
-
     needed, nodes = set(values), []
     for node in reversed(graph.main.nodes):
         if len(node.outputs) == 1 and node.outputs[0] in needed and not node.result.is_constant:
@@ -71,18 +71,13 @@ def _evaluate(graph: Graph, values: list[Value]) -> list[Array]:
             proto = helper.make_node(node.op_type, [v.name if v else "" for v in node.inputs], [node.result.name])
             proto.attribute.extend(node.attributes.protos)
             nodes.append(proto)
-    leaves = {v.name: v.weight.array() if v.weight else v.numbers for v in needed if v.is_constant}
-    constants = [numpy_helper.from_array(array, name) for name, array in leaves.items() if array is not None]
+    constants = [numpy_helper.from_array(value.array(), value.name) for value in needed if value.is_constant]
     outputs = [helper.make_empty_tensor_value_info(value.name) for value in values]
     part = helper.make_graph(nodes[::-1], "constants", [], outputs, constants)
     opsets = [helper.make_opsetid("", graph.opset)]
     model = helper.make_model(part, opset_imports=opsets, ir_version=max(4, graph.source.proto.ir_version))
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level, options.intra_op_num_threads = 4, 1
     try:
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-        return list(session.run(None, {}))
-    except Exception as error:  # its errors share no base class
+        return REFERENCE.load(Source(model)).run({})
+    except RunError as error:
         log.debug("constants are left to be computed at run time: %s", error)
         return []

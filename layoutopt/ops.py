@@ -2,9 +2,7 @@
 
 import onnx
 
-from layoutopt.files import Source
-from layoutopt.graph.reading import read
-from layoutopt.ops.builders import (
+from layoutopt.domains.ops.builders import (
     DOMAIN,
     VERSION,
     make_argmax,
@@ -14,7 +12,11 @@ from layoutopt.ops.builders import (
     make_segment_max,
     make_xdivy,
 )
-from layoutopt.ops.definitions import add_definitions
+from layoutopt.domains.ops.definitions import add_definitions
+from layoutopt.files import Source
+from layoutopt.graph.reading import read
+from layoutopt.rules.registry import RULES
+from layoutopt.shapes import infer
 
 __all__ = [
     "DOMAIN",
@@ -34,10 +36,8 @@ def define(model: onnx.ModelProto) -> onnx.ModelProto:
 
     Raises ModelError for a call with wrong types, axes or constant indices.
     """
-    from layoutopt.shapes import infer  # it checks the calls with this package's help, so it imports us
-
     defined = onnx.ModelProto()
     defined.CopyFrom(model)
     add_definitions(defined)
-    infer(read(Source(defined)))
+    infer(read(Source(defined)), RULES)
     return defined

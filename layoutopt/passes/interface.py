@@ -8,8 +8,8 @@ from layoutopt.algebra.sizes import fixed
 from layoutopt.errors import UsageError
 from layoutopt.files import Weight
 from layoutopt.graph.attributes import NO_ATTRIBUTES
-from layoutopt.graph.model import Graph, Node, Value
-from layoutopt.interface import Interface
+from layoutopt.graph.model import Node, Value
+from layoutopt.passes.runner import Work
 
 
 def _working_name(name: str) -> str:
@@ -17,8 +17,9 @@ def _working_name(name: str) -> str:
     return f"{name}__relaid"
 
 
-def change_layouts(graph: Graph, interface: Interface) -> None:
+def change_layouts(work: Work) -> bool:
     """Adds the Transposes that make the new interface right. The solver then moves them like any others."""
+    graph, interface = work.graph, work.options.interface
     main, relaid = graph.main, {}
     for index, (old, info) in enumerate(main.inputs):
         if vector := interface.input_vectors.get(old.name):
@@ -42,11 +43,14 @@ def change_layouts(graph: Graph, interface: Interface) -> None:
             main.outputs[index] = (relaid[old], _permuted(info, vector))
     for old in relaid:
         old.name += "__as_before"
+    return bool(relaid)
 
 
-def restore_names(graph: Graph) -> None:
-    for value, info in graph.main.inputs + graph.main.outputs:
+def restore_names(work: Work) -> bool:
+    renamed = [entry for entry in work.graph.main.inputs + work.graph.main.outputs if entry[0].name != entry[1].name]
+    for value, info in renamed:
         value.name = info.name
+    return bool(renamed)
 
 
 def _permuted(info: onnx.ValueInfoProto, vector: PermuteVector) -> onnx.ValueInfoProto:

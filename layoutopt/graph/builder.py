@@ -1,4 +1,4 @@
-"""Appends nodes and constants to the new graph."""
+"""Appends nodes and constants to a scope."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -69,7 +69,7 @@ class Builder:
 
     def on_axes(self, op_type: str, value: Value, axes: Sequence[int], shape: Shape | None = None) -> Value:
         """An operator whose `axes` went from an attribute to an input at some opset."""
-        if self.opset < (18 if op_type == "ReduceMean" else 13):
+        if self.opset < (18 if op_type.startswith("Reduce") and op_type != "ReduceSum" else 13):
             return self.add(op_type, [value], shape=shape, axes=list(axes))
         return self.add(op_type, [value, self.integers(axes, "axes")], shape=shape)
 

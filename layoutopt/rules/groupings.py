@@ -1,4 +1,4 @@
-"""Patterns, such as `[(ab)(cd)]`, that say in which orders an operator can take its axes."""
+"""Groupings, such as `[(ab)(cd)]`, that say in which orders an operator can take its axes."""
 
 from __future__ import annotations
 
@@ -26,8 +26,8 @@ class Group(NamedTuple):
 
 
 @cache
-def parse(pattern: str) -> Group:
-    return _group(iter(pattern[1:]), in_order=pattern[0] == "[")
+def parse(grouping: str) -> Group:
+    return _group(iter(grouping[1:]), in_order=grouping[0] == "[")
 
 
 def _group(characters: Iterator[str], *, in_order: bool) -> Group:

@@ -23,10 +23,12 @@ SPATIAL_OPERATORS = (
 _NAME = re.compile(rf"({'|'.join(SPATIAL_OPERATORS)})([123])d(?:_(\d+))?(WithIndices)?")
 
 
-def function_name(op_type: str, rank: int, given: list[int], outputs: int) -> str:
-    """`given` lists the inputs that are present."""
+def make_call(node: Node, rank: int) -> None:
+    """Turns a standard operator, whose image and results are channels-last, into the call for it."""
+    given = [index for index, value in enumerate(node.inputs) if value]
     gaps = "" if given == list(range(len(given))) else "_" + "".join(map(str, given))
-    return f"{op_type}{rank - 2}d{gaps}{'WithIndices' if outputs > 1 else ''}"
+    node.inputs, node.outputs = list(filter(None, node.inputs)), list(filter(None, node.outputs))
+    node.domain, node.op_type = DOMAIN, f"{node.op_type}{rank - 2}d{gaps}{'WithIndices' if node.outputs[1:] else ''}"
 
 
 def image_rank(call: Node) -> int | None:

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 import onnx
 from onnx import helper
 
+from layoutopt.domains.ops.bodies import ARGMAX_WITH_FLATTEN, BODIES
+from layoutopt.domains.ops.builders import DOMAIN, VERSION, make_attribute
+from layoutopt.domains.ops.schemas import SCHEMAS, refusal, schema_of
 from layoutopt.errors import ModelError
 from layoutopt.files.protos import FIRST_IR_WITH_FUNCTIONS, nested_nodes, subgraphs
-from layoutopt.ops.bodies import ARGMAX_WITH_FLATTEN, BODIES
-from layoutopt.ops.builders import DOMAIN, VERSION, make_attribute
-from layoutopt.ops.signatures import SIGNATURES, refusal, signature_of
 
 MIN_OPSET = 18
 _FIRST_IR_WITH_OVERRIDABLE_INITIALIZERS = 4
@@ -64,7 +64,7 @@ def _check_domain_version(importer: onnx.ModelProto | onnx.FunctionProto) -> Non
 
 
 def _check_form(call: onnx.NodeProto) -> None:
-    signature_of(call.op_type, _label(call), [attribute.name for attribute in call.attribute], len(call.input))
+    schema_of(call.op_type, _label(call), [attribute.name for attribute in call.attribute], len(call.input))
     if len(call.output) != 1:
         raise refusal(call.op_type, _label(call), f"it has {len(call.output)} outputs; give it one")
 
@@ -72,7 +72,7 @@ def _check_form(call: onnx.NodeProto) -> None:
 def _fill_defaults(call: onnx.NodeProto) -> None:
     """A function can have defaults of its own only from IR 9."""
     given = {attribute.name for attribute in call.attribute}
-    defaults = SIGNATURES[call.op_type].defaults
+    defaults = SCHEMAS[call.op_type].defaults
     call.attribute.extend(make_attribute(key, value) for key, value in defaults.items() if key not in given)
 
 
@@ -90,11 +90,11 @@ def _may_flatten(call: onnx.NodeProto) -> bool:
 
 
 def _function(op_type: str, body: str, opset: int) -> onnx.FunctionProto:
-    signature = SIGNATURES[op_type]
+    schema = SCHEMAS[op_type]
     nodes = onnx.parser.parse_graph(f"body () => () {{ {body} }}").node
     imports = [helper.make_opsetid("", opset)]
     return helper.make_function(
-        DOMAIN, op_type, list(signature.inputs), ["result"], nodes, imports, attributes=signature.attributes
+        DOMAIN, op_type, list(schema.inputs), ["result"], nodes, imports, attributes=schema.attributes
     )
 
 

@@ -1,0 +1,60 @@
+"""Which layouts a target allows. Nothing here has a price."""
+
+from collections.abc import Sequence
+
+from layoutopt.algebra import orders
+from layoutopt.algebra.orders import Order
+from layoutopt.algebra.sizes import Shape, Size
+from layoutopt.choice.candidates import Port
+from layoutopt.graph.model import Graph
+from layoutopt.rules.frames import Frame, Layout
+from layoutopt.targets.target import Target
+from layoutopt.variants.variant import Limits
+
+
+def limits_for(graph: Graph, target: Target) -> Limits:
+    """A compiler that takes the model may still refuse a rank higher than any in it."""
+    nodes = [member for node in graph.main.all_nodes() for member in node.members or (node,)]
+    values = [value for node in nodes for value in node.inputs]
+    values += [value for scope in graph.main.scopes() for value, _ in scope.outputs]
+    highest = max([len(value.shape) for value in values if value and value.shape], default=0)
+    max_rank = min(highest, target.max_rank or highest)
+    return Limits(graph.opset, max_rank, target.channels_last, target.last_axis, target.forbidden)
+
+
+def batch_size(graph: Graph) -> Size | None:
+    first = next((value.shape[0] for value, _ in graph.main.inputs if value.shape and not value.weight), 1)
+    return None if first == 1 else first
+
+
+def stays_on_the_last_axis(frame: Frame, layout: Layout) -> bool:
+    labels, works_on = "".join(piece.label for piece in layout), frame.signature.works_on
+    return set(labels.rstrip(works_on)).isdisjoint(works_on)
+
+
+def operand_forms(frame: Frame, layout: Layout, ports: Sequence[Port | None], max_rank: int) -> dict[int, Order] | None:
+    """By slot, unless some operand cannot be stored so."""
+    forms = {}
+    for slot, operand in frame.operands.items():
+        port, order = ports[slot], frame.order(slot, layout)
+        assert port and port.shape is not None
+        stored, form = orders.stored_shape(order, port.shape), port.form(order)
+        if stored is None or form is None or not _keeps_scales_on_one_axis(port, form):
+            return None
+        rank = len(stored if frame.signature.shapes else frame.labels(slot, layout))
+        if rank > max(max_rank, len(port.shape), len(operand.sizes)):
+            return None
+        forms[slot] = form
+    return forms
+
+
+def moves_batch(shape: Shape | None, order: Order, batch: Size | None) -> bool:
+    return bool(shape and shape[0] == batch and (orders.factors(order, shape) or [None])[0] != (0, batch, 1))
+
+
+def _keeps_scales_on_one_axis(port: Port, form: Order) -> bool:
+    if port.quantised_axis is None:
+        return True
+    parts = orders.factors(form, port.root_shape) or ()
+    places = [place for place, part in enumerate(parts) if part.axis == port.quantised_axis]
+    return not places or places[-1] - places[0] == len(places) - 1

@@ -1,0 +1,51 @@
+"""The ways in which a target lets a node be written: by its rule, and as each variant that is switched on."""
+
+from collections.abc import Iterable
+from typing import TypeAlias
+
+from layoutopt.graph.model import Node
+from layoutopt.patterns import pattern
+from layoutopt.rules.registry import Rules, full_name, is_followed, is_understood, signatures
+from layoutopt.rules.signature import NotProvenError, Signature
+from layoutopt.targets.forms import PATTERNS, VARIANTS
+from layoutopt.targets.target import Target
+from layoutopt.variants.variant import Limits, Variant
+
+Way: TypeAlias = tuple[Variant | None, tuple[Signature, ...]]
+"""With no variant, it is the same operator."""
+
+
+class Repertoire:
+    def __init__(self, rules: Rules, target: Target, limits: Limits) -> None:
+        self.rules, self._limits = rules, limits
+        offers = [(name, variant) for variant in VARIANTS for name in variant.of]
+        offers += [(f"{pattern.DOMAIN}.{p.name}", variant) for p in PATTERNS for variant in p.variants]
+        self._variants: dict[str, list[Variant]] = {}
+        self.bargain_types: set[str] = set()
+        """The operators that may be worth rewriting for their own sake."""
+        for name, variant in offers:
+            is_legal = target.forbidden.isdisjoint({*variant.introduces} - {name})
+            if is_legal and (variant.family is None or target.uses(variant.family.name)):
+                self._variants.setdefault(name, []).append(variant)
+                if cost_of(variant, target) < 0 or not variant.of:
+                    self.bargain_types.add(name.rpartition(".")[2])
+
+    def ways(self, node: Node) -> list[Way]:
+        own = tuple(signatures(node, self._limits.opset, self.rules))
+        ways: list[Way] = [(None, own)] if own else []
+        variants = self._variants.get(full_name(node))
+        if variants and (node.domain or is_understood(node.op_type, self._limits.opset)) and not is_followed(node):
+            for variant in variants:
+                try:
+                    ways.append((variant, tuple(variant.signatures(node, own[0] if own else None, self._limits))))
+                except NotProvenError:
+                    continue
+        return ways
+
+
+def cost_of(variant: Variant, target: Target) -> float:
+    return target.all_costs.number(variant.family.name, variant.cost) if variant.family else variant.cost
+
+
+def families(variants: Iterable[Variant | None]) -> list[str]:
+    return [variant.family.name for variant in variants if variant and variant.family]

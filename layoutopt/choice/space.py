@@ -1,0 +1,128 @@
+"""All candidates of one node. Nodes that look alike share one `Space`, and so all of its work."""
+
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
+
+from layoutopt.algebra import orders
+from layoutopt.algebra.orders import LOGICAL, Order
+from layoutopt.algebra.sizes import Size, product, sample
+from layoutopt.choice import legality
+from layoutopt.choice.candidates import Candidate, Port
+from layoutopt.choice.kernel_costs import kernel_time
+from layoutopt.choice.repertoire import Way, cost_of
+from layoutopt.rules.frames import Frame, Layout
+from layoutopt.rules.signature import ANY_LAYOUT, NotProvenError
+from layoutopt.targets.target import Target
+from layoutopt.variants.variant import Limits, Variant
+
+MAX_AXES_FOR_EVERY_ORDER = 4
+
+
+class Likeness(NamedTuple):
+    """All that a node's candidates depend on."""
+
+    op_type: str
+    ways: tuple[Way, ...]
+    ports: tuple[Port | None, ...]
+    inputs: int
+    hidden_price: int
+    """Of the Transposes among a composite's members, which its variants do without."""
+
+
+class Space:
+    def __init__(self, node: Likeness, target: Target, limits: Limits, batch: Size | None) -> None:
+        self._node, self._target, self._limits, self._batch = node, target, limits, batch
+        shapes = [port and port.shape for port in node.ports]
+        self._variants: dict[Frame, Variant | None] = {}
+        for variant, signatures in node.ways:
+            with suppress(NotProvenError):
+                frames = [Frame(signature, shapes[: node.inputs], shapes[node.inputs :]) for signature in signatures]
+                self._variants |= dict.fromkeys(frames, variant)
+        own = next((frame for frame, variant in self._variants.items() if variant is None), None)
+        ignored = [slot for slot, labels in enumerate(own.signature.inputs) if labels == ANY_LAYOUT] if own else []
+        ports = {slot: port for slot, port in enumerate(node.ports) if port and slot not in ignored}
+        forms = tuple(ports[slot].form(LOGICAL) if slot in ports else None for slot in range(len(node.ports)))
+        self.original = Candidate(forms, own, own.own_layout if own else ())
+        self.slots = [slot for slot, port in ports.items() if not port.is_constant]
+        """The operands whose layout has a price."""
+        self.loose_slots = own.loose_slots() if own and own.long_axes <= MAX_AXES_FOR_EVERY_ORDER else set()
+        self._rivals = {self._priced_forms(self.original): [self.original]}
+        self._candidates: dict[tuple[Frame, Layout], Candidate | None] = {}
+        self._matches: dict[tuple[int, Order, bool], list[Candidate]] = {}
+
+    def matching(self, slot: int, form: Order, *, every: bool = False) -> list[Candidate]:
+        """Candidates that have one operand's root in this form. With `every`, in all orders of the other axes."""
+        key = (slot, form, every)
+        if key not in self._matches:
+            self._matches[key] = self._undominated(self._derive(*key))
+        return self._matches[key]
+
+    @cached_property
+    def bargains(self) -> list[Candidate]:
+        """Those that cost less than the node as it is, and so are worth a try where no Transpose arrives."""
+        found = [self._candidate(frame, frame.own_layout) for frame in self._variants]
+        found += [c for slot in self.slots for c in self._derive(slot, self.original.forms[slot] or LOGICAL, False)]
+        return self._undominated([candidate for candidate in found if candidate and candidate.price < 0])
+
+    def allows(self, frame: Frame, layout: Layout) -> bool:
+        if self._node.op_type in self._limits.last_axis and not legality.stays_on_the_last_axis(frame, layout):
+            return False
+        variant = self._variants[frame]
+        return variant is None or variant.allowed(frame, layout, self._limits)
+
+    def _priced_forms(self, candidate: Candidate) -> tuple[Order | None, ...]:
+        return tuple(candidate.forms[slot] for slot in self.slots)
+
+    def _undominated(self, found: list[Candidate]) -> list[Candidate]:
+        """Each gives way to an earlier one that has the same layouts and costs no more."""
+        kept = []
+        for new in sorted(found, key=lambda c: (c.slowdown + c.price, c.disruption)):
+            rivals = self._rivals.setdefault(self._priced_forms(new), [])
+            best = next((old for old in rivals if old.price <= new.price and old.slowdown <= new.slowdown), new)
+            rivals += [] if best in rivals else [best]
+            kept.append(best)
+        return list(dict.fromkeys(kept))
+
+    def _derive(self, slot: int, form: Order, every: bool) -> list[Candidate]:
+        port = self._node.ports[slot]
+        assert port
+        order = orders.through(form, port.root_shape, orders.invert(port.perm)) if port.perm else form
+        return [
+            candidate
+            for frame in self._variants
+            if order is not None and slot in frame.operands
+            for layout in frame.layouts(slot, order, every=every)
+            if (candidate := self._candidate(frame, layout))
+        ]
+
+    def _candidate(self, frame: Frame, layout: Layout) -> Candidate | None:
+        if (frame, layout) not in self._candidates:
+            self._candidates[frame, layout] = self._build(frame, layout) if self.allows(frame, layout) else None
+        return self._candidates[frame, layout]
+
+    def _build(self, frame: Frame, layout: Layout) -> Candidate | None:
+        ports, variant = self._node.ports, self._variants[frame]
+        changed = legality.operand_forms(frame, layout, ports, self._limits.max_rank)
+        data = {slot: port.shape for slot in frame.operands if (port := ports[slot]) and not port.is_constant}
+        moves_batch = any(legality.moves_batch(data[s], frame.order(s, layout), self._batch) for s in data)
+        if changed is None or (moves_batch and not self._target.move_batch_axis):
+            return None
+        forms = tuple(changed.get(slot, form) for slot, form in enumerate(self.original.forms))
+        disruption = (variant.disruption(frame, layout) if variant else 1) + 2 * moves_batch
+        return Candidate(forms, frame, layout, variant, self._slowdown(frame, layout), self._price(variant), disruption)
+
+    def _slowdown(self, frame: Frame, layout: Layout) -> int:
+        own, costs = self.original.frame, self._target.all_costs
+        lost = kernel_time(frame, layout, costs) - (kernel_time(own, own.own_layout, costs) if own else 0)
+        # Among quantised operators onnxruntime picks layouts itself, so ours count only at the integers' size.
+        data = [port for slot in frame.operands if slot < frame.first_output and (port := self._node.ports[slot])]
+        width = max((port.element_bytes for port in data), default=0)
+        return max(0, round(width * lost - costs.number("negligible_bytes")))
+
+    def _price(self, variant: Variant | None) -> int:
+        result = self._node.ports[self._node.inputs] if variant else None
+        if not (variant and result):
+            return 0
+        size = sample(product(result.shape or ())) * result.element_bytes
+        return round(cost_of(variant, self._target) * size) - self._node.hidden_price

@@ -1,0 +1,1 @@
+"""The operator domains that layoutopt writes into models."""

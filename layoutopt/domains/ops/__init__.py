@@ -1,0 +1,1 @@
+"""The domain `layoutopt.ops`. The module `layoutopt.ops` is its public face."""

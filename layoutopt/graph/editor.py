@@ -1,0 +1,88 @@
+"""Edits a graph in place, and keeps its index of readers true."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from layoutopt.algebra.sizes import Shape
+from layoutopt.graph.builder import Builder
+from layoutopt.graph.index import Index
+from layoutopt.graph.model import Node, Value
+from layoutopt.graph.tidying import drop_unread, in_running_order
+
+
+class Editor(Builder):
+    """Nodes are added to `scope`, in any order. A new value's shape is unknown unless it is given."""
+
+    def __init__(self, index: Index) -> None:
+        super().__init__(index.graph.main, index.graph.opset)
+        self.index = index
+        self.removed: set[Node] = set()
+        self._readers = index.readers
+
+    def add(
+        self,
+        op_type: str,
+        inputs: Sequence[Value | None],
+        name: str = "",
+        shape: Shape | None = None,
+        **attributes: Any,
+    ) -> Value:
+        result = super().add(op_type, inputs, name, shape, **attributes)
+        result.shape = shape
+        for value in inputs:
+            self._readers[value].append(self.scope.nodes[-1])
+        return result
+
+    def reshape(self, value: Value, shape: Shape) -> Value:
+        """One size may be symbolic."""
+        if value.shape == shape:
+            return value
+        numbers = [size if isinstance(size, int) else -1 for size in shape]
+        assert numbers.count(-1) <= 1 and 0 not in numbers
+        return self.add("Reshape", [value, self.integers(numbers, "shape")], shape=shape)
+
+    def set_input(self, node: Node, slot: int, value: Value | None) -> None:
+        node.inputs += [None] * (slot + 1 - len(node.inputs))
+        old, node.inputs[slot] = node.inputs[slot], value
+        self._readers[value].append(node)
+        self._release(old, node)
+
+    def replace(self, old: Value, new: Value) -> None:
+        """`new` holds the same as `old`. If it has just been added, it takes over the name."""
+        if not (new.producer and new.name.startswith("layoutopt_") and self._is_unread(new)):
+            if old not in self.index.exported:
+                for reader in list(self._readers[old]):
+                    self.set_input(reader, reader.inputs.index(old), new)
+                return
+            new = self.add("Identity", [new])
+        maker, heir = old.producer, new.producer
+        assert maker and heir
+        maker.outputs[maker.outputs.index(old)] = Value(old.name, old.scope, maker)
+        heir.outputs[heir.outputs.index(new)], old.producer, old.contents = old, heir, None
+        heir.name, heir.proto = heir.name or maker.name, heir.proto or maker.proto
+        self._remove_if_unread(maker)
+
+    def disown(self, value: Value, role: str) -> None:
+        """For a value that no longer holds what its name promises."""
+        value.name = f"layoutopt_{role}"
+
+    def close(self) -> None:
+        for scope in list(self.index.graph.main.scopes()):
+            scope.nodes = [node for node in scope.nodes if node not in self.removed]
+            scope.nodes = in_running_order(scope)
+        drop_unread(self.index.graph, constants_only=True)
+
+    def _is_unread(self, value: Value) -> bool:
+        return not self._readers[value] and value not in self.index.exported
+
+    def _release(self, value: Value | None, reader: Node) -> None:
+        if value:
+            self._readers[value].remove(reader)
+            if value.producer:
+                self._remove_if_unread(value.producer)
+
+    def _remove_if_unread(self, node: Node) -> None:
+        if node not in self.removed and not node.bodies and all(map(self._is_unread, filter(None, node.outputs))):
+            self.removed.add(node)
+            for value in node.inputs:
+                self._release(value, node)

@@ -1,0 +1,59 @@
+"""Chooses all layouts at once, and rewrites the graph if that gains anything."""
+
+import logging
+
+from layoutopt.choice.plan import choose
+from layoutopt.choice.repertoire import families
+from layoutopt.graph.lifting import Lifting
+from layoutopt.passes.limits import count_forbidden
+from layoutopt.passes.runner import Fact, Work
+from layoutopt.patterns.pattern import find_composites
+from layoutopt.rewrite import rewrite
+from layoutopt.targets.forms import PATTERNS, VARIANTS
+
+log = logging.getLogger(__name__)
+MAX_ROUNDS = 24
+
+
+def choose_with_patterns(work: Work) -> bool:
+    """A round in which each recognised group is one node. What stays as it was is open to the plain round."""
+    options, composites = work.options, []
+    if options.survey:
+        work.tally.offered.update(families(v for p in PATTERNS if find_composites(work.index, [p]) for v in p.variants))
+    if options.strategy == "optimal":
+        wanted = [pattern for pattern in PATTERNS if any(map(options.target.uses, families(pattern.variants)))]
+        composites = find_composites(work.index, wanted)
+    if not composites:
+        return False
+    lifting = Lifting(composites)
+    if choose_layouts(work):
+        return True
+    lifting.undo()
+    work.spoil(Fact.NOTHING)
+    return False
+
+
+def choose_layouts(work: Work) -> bool:
+    log.info("choosing layouts")
+    options, tally = work.options, work.tally
+    plan = work.plan = choose(work.graph, options.target, options.rules, options.strategy)
+    tally.optimal &= plan.optimal
+    if options.survey:
+        reached = {name for node in plan.network.sites for name in (node.op_type, f"{node.domain}.{node.op_type}")}
+        off = [v for v in VARIANTS if v.family and not options.target.uses(v.family.name)]
+        tally.offered.update(families(variant for variant in off if not reached.isdisjoint(variant.of)))
+    if plan.gain <= 0:
+        return False
+    if work.rounds == MAX_ROUNDS or not options.target.optimise:
+        tally.optimal = False
+        return False
+    log.info("rewriting the graph")
+    log.debug("%d nodes change their layout, which saves a cost of %d", len(plan.changes), plan.gain)
+    rewritten = rewrite(plan)
+    if needed := sorted(count_forbidden(rewritten, options.target) - count_forbidden(work.graph, options.target)):
+        tally.note(f"more Transposes could go, but that takes {', '.join(needed)}, which the target forbids")
+        tally.optimal = False
+        return False
+    tally.forms.update(families(candidate.variant for candidate in plan.changes.values()))
+    work.graph, work.rounds = rewritten, work.rounds + 1
+    return True

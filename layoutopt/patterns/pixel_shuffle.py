@@ -1,0 +1,108 @@
+"""Reshape, Transpose, Reshape where it shuffles pixels, which runtimes have an operator for."""
+
+from layoutopt.algebra.sizes import Shape, Size, product
+from layoutopt.domains.channels_last import make_call
+from layoutopt.graph.dtypes import FLOATS
+from layoutopt.graph.matching import Match, op
+from layoutopt.graph.model import Node, Value
+from layoutopt.patterns.pattern import Pattern, Reading
+from layoutopt.rules.signature import Signature, shape_of
+from layoutopt.variants.variant import Family, Job, Limits, Variant
+
+# The four axes on each side, by factors: `a` and `b` count rows and columns within a block.
+_SPACE = {False: "n c ha wb", True: "n ha wb c"}
+_DEPTH = {False: {"DCR": "n abc h w", "CRD": "n cab h w"}, True: {"DCR": "n h w abc", "CRD": "n h w cab"}}
+_OPSET_WITH_MODE = {"DepthToSpace": 11, "SpaceToDepth": 28}
+
+
+def _spellings(op_type: str, channels_last: bool) -> dict[str, tuple[str, str]]:
+    """The axes before and after, by mode."""
+    space = _SPACE[channels_last]
+    depths = _DEPTH[channels_last].items()
+    return {mode: (depth, space) if op_type == "DepthToSpace" else (space, depth) for mode, depth in depths}
+
+
+def _factors(axes: str) -> str:
+    return axes.replace(" ", "")
+
+
+def _shape(sizes: dict[str, Size], axes: str) -> Shape:
+    return tuple(product(sizes[factor] for factor in axis) for axis in axes.split())
+
+
+def _read(match: Match) -> Reading | None:
+    x, transpose = match["x"], match.node("moved")
+    if len(shape_of(transpose)) != 6 or x.dtype not in FLOATS:
+        return None
+    for op_type in _OPSET_WITH_MODE:
+        for before, after in [*_spellings(op_type, False).values(), *_spellings(op_type, True).values()]:
+            sizes = dict(zip(_factors(before), shape_of(transpose), strict=True))
+            is_square = isinstance(block := sizes["a"], int) and block > 1 and block == sizes["b"]
+            is_its_perm = transpose.attributes.get("perm") == list(map(_factors(before).index, _factors(after)))
+            if (
+                is_square
+                and is_its_perm
+                and (x.shape, match["y"].shape) == (_shape(sizes, before), _shape(sizes, after))
+            ):
+                return [x], {"operator": op_type, "before": _factors(before), "after": _factors(after)}
+    return None
+
+
+def _unmoved(node: Node) -> Signature:
+    transpose = node.members[1]
+    before, after = node.attributes.get("before"), node.attributes.get("after")
+    return Signature((before,), (after,), shapes=(shape_of(transpose), transpose.result.shape or ()))
+
+
+def _as_operator(node: Node, own: Signature | None, limits: Limits) -> list[Signature]:
+    """The data moves, so the result's axes are others than the input's: capitals."""
+    op_type, unmoved = node.attributes.get("operator"), _unmoved(node)
+    channels_last = op_type in limits.channels_last
+    return [
+        unmoved._replace(
+            outputs=(node.attributes.get("after").upper(),), grouping=f"[{_factors(before + after.upper())}]"
+        )
+        for mode, (before, after) in _spellings(op_type, channels_last).items()
+        if op_type not in limits.forbidden
+        and not (channels_last and mode == "CRD" and limits.opset < _OPSET_WITH_MODE[op_type])
+    ]
+
+
+def _emit(job: Job) -> Value:
+    op_type, sizes = job.node.attributes.get("operator"), job.frame.operands[0].sizes
+    channels_last, stored = op_type in job.limits.channels_last, job.frame.labels(0, job.layout)
+    spellings = _spellings(op_type, channels_last)
+    chosen = stored + job.frame.labels(job.frame.first_output, job.layout).lower()
+    mode = next(mode for mode, sides in spellings.items() if _factors("".join(sides)) == chosen)
+    before, after = spellings[mode]
+    if mode == "CRD" and job.limits.opset < _OPSET_WITH_MODE[op_type]:
+        # With one channel the two modes are the same, so the channels join the batch.
+        mode, sizes = "DCR", {**sizes, "n": sizes["n"] * sizes["c"], "c": 1}
+    attributes = {"blocksize": sizes["a"], **({"mode": mode} if mode != "DCR" else {})}
+    result = job.finish(op_type, [job.operand(0, _shape(sizes, before))], _shape(sizes, after), **attributes)
+    if channels_last and result.producer:
+        make_call(result.producer, 4)
+    return result
+
+
+PIXEL_SHUFFLE = Pattern(
+    name="PixelShuffle",
+    ends_in=("Reshape",),
+    template=op("Reshape", op("Transpose", op("Reshape", "x"), name="moved"), name="y"),
+    read=_read,
+    variants=(
+        Variant(
+            family=Family("pixel_shuffle", "a pixel shuffle as DepthToSpace or SpaceToDepth"),
+            signatures=_as_operator,
+            emit=_emit,
+            introduces=("Reshape",),
+            cost=0.5,
+        ),
+        Variant(
+            family=None,
+            signatures=lambda node, own, limits: [_unmoved(node)],
+            emit=lambda job: job.pass_through(),
+            introduces=("Reshape",),
+        ),
+    ),
+)

@@ -1,0 +1,60 @@
+"""Serves a variant while it writes one node."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from layoutopt.algebra import orders
+from layoutopt.algebra.orders import LOGICAL, Order
+from layoutopt.algebra.sizes import Shape
+from layoutopt.choice.views import View
+from layoutopt.graph.builder import Builder
+from layoutopt.graph.model import Node, Value
+from layoutopt.rewrite.store import Store
+from layoutopt.rules.frames import Frame, Layout
+from layoutopt.variants.variant import Limits
+
+
+@dataclass
+class NodeJob:
+    """`variants.variant.Job` says what each method is for."""
+
+    node: Node
+    frame: Frame
+    layout: Layout
+    builder: Builder
+    limits: Limits
+    forms: Sequence[Order | None]
+    store: Store
+
+    @property
+    def result_shape(self) -> Shape:
+        return self.frame.shape(self.frame.first_output, self.layout)
+
+    def operand(self, slot: int, shape: Shape | None = None) -> Value:
+        value = self.node.operand(slot)
+        if shape is None:
+            shape = self.frame.shape(slot, self.layout) if slot in self.frame.operands else value.shape
+        return self.store.get(value, self.forms[slot] or LOGICAL, shape)
+
+    def reshape(self, value: Value, shape: Shape) -> Value:
+        return self.store.sizes.reshape(value, shape)
+
+    def finish(self, op_type: str, inputs: Sequence[Value | None], shape: Shape, **attributes: Any) -> Value:
+        result = self.builder.add(op_type, inputs, self._name(shape), shape, **attributes)
+        assert result.producer
+        result.dtype = self.node.result.dtype
+        result.producer.name, result.producer.proto = self.node.name, self.node.proto
+        return result
+
+    def pass_through(self) -> Value:
+        source = self.store.get(self.node.operand(), self.forms[0] or LOGICAL, None)
+        shape = orders.stored_shape(self._result_form, self.node.result.shape or ()) or ()
+        return self.store.sizes.reshape(source, shape, self._name(shape), self.node.name)
+
+    @property
+    def _result_form(self) -> Order:
+        return self.forms[self.frame.first_output] or LOGICAL
+
+    def _name(self, shape: Shape) -> str:
+        return self.store.names.tensor(View(self.node.result), self._result_form, shape)

@@ -1,0 +1,33 @@
+"""Finds the variants, patterns and substitutions, so that adding one takes its file alone."""
+
+import importlib
+import pkgutil
+from types import ModuleType
+from typing import TypeVar
+
+from layoutopt import patterns, substitutions, variants
+from layoutopt.patterns.pattern import Pattern
+from layoutopt.substitutions.substitution import Substitution
+from layoutopt.variants.variant import Family, Variant
+
+Kind = TypeVar("Kind")
+
+
+def _defined_in(package: ModuleType, kind: type[Kind]) -> list[Kind]:
+    names = sorted(module.name for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."))
+    things = [thing for name in names for thing in vars(importlib.import_module(name)).values()]
+    return list(dict.fromkeys(thing for thing in things if isinstance(thing, kind)))
+
+
+VARIANTS = _defined_in(variants, Variant)
+PATTERNS = _defined_in(patterns, Pattern)
+SUBSTITUTIONS = _defined_in(substitutions, Substitution)
+FAMILIES: dict[str, Family] = {
+    family.name: family
+    for family in [
+        *(variant.family for variant in VARIANTS),
+        *(variant.family for pattern in PATTERNS for variant in pattern.variants),
+        *(substitution.family for substitution in SUBSTITUTIONS),
+    ]
+    if family
+}

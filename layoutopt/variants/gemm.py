@@ -1,0 +1,62 @@
+"""A Gemm takes either operand transposed, and with the two swapped it yields the transposed result."""
+
+import itertools
+from dataclasses import replace
+from functools import cache
+
+from layoutopt.algebra.sizes import product
+from layoutopt.graph.dtypes import FLOATS
+from layoutopt.graph.model import Node, Value
+from layoutopt.rules.contractions import K, N, around_the_sum, data_slot
+from layoutopt.rules.signature import Signature
+from layoutopt.variants.products import as_linear, is_quantised
+from layoutopt.variants.variant import Family, Job, Variant
+
+
+def _signatures(node: Node, own: Signature | None, *, swapped: bool) -> list[Signature]:
+    linear = as_linear(node, own)
+    if node.op_type == "MatMul" and not (linear.width and linear.data.dtype in FLOATS):
+        return []
+    if (swapped or node.op_type == "MatMul") and is_quantised(node):
+        return []
+    return _flipped(linear.with_weight_last, linear.matrix_slot, len(node.inputs), swapped)
+
+
+@cache
+def _flipped(plain: Signature, matrix: int, result: int, swapped: bool) -> list[Signature]:
+    swap = tuple((slot, N) for slot in range(2, result + 1) if swapped)  # the bias follows the result
+    flips = itertools.product([(), ((1 - matrix, K),)], [(), ((matrix, N),)])
+    return [plain._replace(fronts=(*data, *weight, *swap)) for data, weight in flips]
+
+
+def _emit(job: Job) -> Value:
+    data = data_slot(job.frame)
+    before, depth, after = around_the_sum(job.frame, job.layout)
+    rows, width = product(before + after), job.frame.operands[1 - data].sizes[N]
+    flip_data, flip_matrix, swap = (bool(job.frame.operands[s].front) for s in (data, 1 - data, job.frame.first_output))
+    operands = [job.operand(data, (depth, rows) if flip_data else (rows, depth)), job.operand(1 - data)]
+    flips = [flip_data, flip_matrix]
+    if swap:
+        operands, flips = operands[::-1], [not flip for flip in flips[::-1]]
+    if job.node.input(2):
+        operands.append(job.operand(2))
+    elif job.builder.opset < 11:
+        operands.append(job.builder.scalar(0, operands[0].dtype, "zero"))
+    attributes = {name: value for name, value in job.node.attributes.values.items() if name in ("alpha", "beta")}
+    attributes |= {name: 1 for name, flip in zip(("transA", "transB"), flips, strict=True) if flip}
+    return job.finish("Gemm", operands, (width, rows) if swap else (rows, width), **attributes)
+
+
+GEMM = Variant(
+    family=Family("gemm", "a product as a Gemm that reads an operand transposed"),
+    of=("MatMul", "Gemm"),
+    signatures=lambda node, own, limits: _signatures(node, own, swapped=False),
+    emit=_emit,
+    introduces=("Gemm", "Reshape"),
+    disruption=lambda frame, layout: 4,
+)
+SWAPPED_GEMM = replace(
+    GEMM,
+    family=Family("swapped_gemm", "a product as a Gemm with its operands swapped"),
+    signatures=lambda node, own, limits: _signatures(node, own, swapped=True),
+)

@@ -1,0 +1,27 @@
+"""A MatMul with its operands swapped, as the transpose of AB is the product of those of B and A."""
+
+from layoutopt.graph.model import Node, Value
+from layoutopt.rules.signature import Signature
+from layoutopt.variants.products import as_linear, is_quantised
+from layoutopt.variants.variant import Family, Job, Limits, Variant
+
+
+def _signatures(node: Node, own: Signature | None, limits: Limits) -> list[Signature]:
+    if own is None or is_quantised(node):
+        return []
+    if not own.kernel:  # both operands have batch axes
+        return [own._replace(grouping=own.grouping.replace("(m)(k)(n)", "(n)(k)(m)"))]
+    return [as_linear(node, own).with_weight_last] if "A" in (own.inputs[1] or "") else []
+
+
+def _emit(job: Job) -> Value:
+    return job.finish("MatMul", [job.operand(1), job.operand(0)], job.result_shape)
+
+
+SWAPPED_MATMUL = Variant(
+    family=Family("swapped_matmul", "a MatMul with its operands swapped"),
+    of=("MatMul",),
+    signatures=_signatures,
+    emit=_emit,
+    introduces=(),
+)

@@ -1,0 +1,75 @@
+"""What a variant is, and what it has to work with."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from layoutopt.algebra.sizes import Shape
+from layoutopt.graph.builder import Builder
+from layoutopt.graph.model import Node, Value
+from layoutopt.rules.frames import Frame, Layout
+from layoutopt.rules.signature import Signature
+
+
+class Family(NamedTuple):
+    """Rewrites that a profile switches together, and that the report counts under one name."""
+
+    name: str
+    description: str
+    default: bool = True
+
+
+class Limits(NamedTuple):
+    """What is legal in one model under one target."""
+
+    opset: int
+    max_rank: int
+    channels_last: frozenset[str]
+    last_axis: frozenset[str]
+    forbidden: frozenset[str]
+
+
+class Job(Protocol):
+    """One node to write, in the layout that was chosen for it."""
+
+    node: Node
+    frame: Frame
+    layout: Layout
+    builder: Builder
+    limits: Limits
+
+    @property
+    def result_shape(self) -> Shape: ...
+
+    def operand(self, slot: int, shape: Shape | None = None) -> Value:
+        """An input, stored as the layout says. Any shape with as many elements may be asked for."""
+
+    def reshape(self, value: Value, shape: Shape) -> Value:
+        """For a value whose own shape is right. The sizes may be symbolic."""
+
+    def finish(self, op_type: str, inputs: Sequence[Value | None], shape: Shape, **attributes: Any) -> Value:
+        """Adds the node that takes over the old one's name and first result, in any shape with as many elements."""
+
+    def pass_through(self) -> Value:
+        """The result, where its bytes are those of the first input."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Variant:
+    family: Family | None
+    """None only if it brings in nothing but Reshapes, so that nobody would switch it off."""
+    of: tuple[str, ...] = ()
+    """The operators that it can stand for, each with its domain if it has one. A pattern's variants leave this out."""
+    signatures: Callable[[Node, Signature | None, Limits], Sequence[Signature]]
+    """How the axes correspond when the node is written so. It gets the rule's own signature, if there is one."""
+    emit: Callable[[Job], Value | Sequence[Value]]
+    introduces: tuple[str, ...]
+    """The engine holds these against the target's `forbidden`."""
+    allowed: Callable[[Frame, Layout, Limits], bool] = lambda frame, layout, limits: True
+    cost: float = 0
+    """The time that it adds per element of the result, where a Transpose takes 1. Below 0, it is a gain in itself.
+
+    A row with the family's name in the target's costs overrides this.
+    """
+    disruption: Callable[[Frame, Layout], int] = lambda frame, layout: 2
+    """Breaks ties. The node as it is has 0, and the same operator in another layout has 1."""

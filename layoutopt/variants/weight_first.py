@@ -1,0 +1,31 @@
+"""A linear layer on an axis other than the last, as the weight times the data."""
+
+from layoutopt.algebra.sizes import product
+from layoutopt.graph.model import Node, Value
+from layoutopt.rules.contractions import around_the_sum, data_slot
+from layoutopt.rules.signature import Signature
+from layoutopt.variants.products import after_the_sum, as_linear, is_quantised
+from layoutopt.variants.variant import Family, Job, Limits, Variant
+
+
+def _signatures(node: Node, own: Signature | None, limits: Limits) -> list[Signature]:
+    return [] if is_quantised(node) else [as_linear(node, own).with_weight_first]
+
+
+def _emit(job: Job) -> Value:
+    data = data_slot(job.frame)
+    before, depth, after = around_the_sum(job.frame, job.layout)
+    weight = job.operand(1 - data)
+    operands = [weight, job.operand(data, (*before, depth, product(after)))]
+    return job.finish("MatMul", operands, (*before, *(weight.shape or ())[:-1], product(after)))
+
+
+WEIGHT_FIRST = Variant(
+    family=Family("weight_first", "a linear layer as the weight times the data"),
+    of=("MatMul",),
+    signatures=_signatures,
+    allowed=lambda frame, layout, limits: product(after_the_sum(frame, layout)) != 1,
+    emit=_emit,
+    introduces=("Reshape",),
+    disruption=lambda frame, layout: 2 if len(after_the_sum(frame, layout)) == 1 else 3,  # an image needs a Reshape
+)
