@@ -26,13 +26,20 @@ def check_samples(model: onnx.ModelProto, shapes: Mapping[str, Any], data: Mappi
             raise UsageError(f"the shape of input {name!r} is {shape!r}; give whole numbers, none negative")
         _check_shape(name, tuple(shape), inputs[name])
     for name, values in data.items():
-        _check_data(name, np.asarray(values), inputs[name])
+        _check_data(name, _as_array(name, values), inputs[name])
         if tuple(shapes.get(name, np.shape(values))) != np.shape(values):
             raise UsageError(f"--input-shape and --input-data give input {name!r} different shapes; drop one of them")
 
 
 def is_count(number: object) -> bool:
     return isinstance(number, Integral) and int(number) >= 0
+
+
+def _as_array(name: str, values: object) -> np.ndarray:
+    try:
+        return np.asarray(values)
+    except ValueError:
+        raise UsageError(f"the data of input {name!r} is ragged; give lists of equal lengths, or an array") from None
 
 
 def _check_shape(name: str, shape: ports.Extents, kind: onnx.TypeProto) -> None:
@@ -52,7 +59,7 @@ def _check_data(name: str, data: np.ndarray, kind: onnx.TypeProto) -> None:
 def _converts(data: np.ndarray, dtype: np.dtype) -> bool:
     """Another width of the same kind is fine, as numpy's defaults are float64 and int64."""
     if dtype.kind == "O":
-        return data.dtype.kind in "OUS"
+        return data.dtype.kind in "OUS" and all(isinstance(item, str | bytes) for item in data.flat)
     if ports.is_integer(dtype) and ports.is_integer(data.dtype):
         return bool(np.array_equal(data.astype(dtype), data))
     return data.dtype == dtype or (ports.is_float(dtype) and ports.is_float(data.dtype))

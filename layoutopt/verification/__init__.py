@@ -2,6 +2,7 @@
 
 from layoutopt.verification.comparison import compare
 from layoutopt.verification.results import Verification
+from layoutopt.verification.sampling import SampleRun, outputs_agree, sample_run
 from layoutopt.verification.settings import Settings
 
-__all__ = ["Settings", "Verification", "compare"]
+__all__ = ["SampleRun", "Settings", "Verification", "compare", "outputs_agree", "sample_run"]

@@ -132,6 +132,7 @@ def test_layouts_are_applied_to_inputs_and_outputs():
         ({"input_data": {"x": scalar(1)}}, "declared"),
         ({"input_data": {"x": np.ones((1, 3, 2, 2), int)}}, "is float32"),
         ({"input_data": {"x": floats(1, 3, 2, 2)}, "input_shapes": {"x": [2, 3, 2, 2]}}, "different shapes"),
+        ({"input_data": {"x": [[1.0, 2.0], [3.0]]}}, "ragged"),
         ({"trials": 0}, "--trials"),
         ({"seed": -1}, "--seed"),
         ({"rtol": float("nan")}, "--rtol"),
