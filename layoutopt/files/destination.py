@@ -1,6 +1,7 @@
 """Whether a result may be written to a path."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from layoutopt.errors import OutputError
@@ -24,7 +25,18 @@ def check_destination(
         written.append(data_path(path))
     if not force:
         for file in written:
-            _check_not_an_input(file, source)
+            _check_not_an_input(file, source, "choose another name, or pass --force to write over it")
+
+
+def check_companions(paths: Sequence[Path], source: Source, model: Path | None = None) -> None:
+    """Files that tell of a model may replace neither it, nor the input, nor each other."""
+    taken = {os.path.realpath(path) for path in ((model, data_path(model)) if model else ())}
+    for path in paths:
+        check_writable(path)
+        _check_not_an_input(path, source, "choose another name")
+        if os.path.realpath(path) in taken:
+            raise OutputError(f"two results would be the same file, {str(path)!r}; name each its own")
+        taken.add(os.path.realpath(path))
 
 
 def check_writable(path: Path) -> None:
@@ -52,8 +64,7 @@ def _check_data_can_lie_beside(path: Path) -> None:
         raise OutputError(f"{str(path)!r} is not UTF-8, as a data file's name must be; choose another name") from None
 
 
-def _check_not_an_input(path: Path, source: Source) -> None:
-    advice = "choose another name, or pass --force to write over it"
+def _check_not_an_input(path: Path, source: Source, advice: str) -> None:
     if source.path and _same_file(path, source.path):
         raise OutputError(f"{str(path)!r} is the input; {advice}")
     if any(_same_file(path, file) for file in source.data_files):

@@ -1,7 +1,7 @@
 """A finished graph whose weights have not been read yet."""
 
+import hashlib
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -9,17 +9,19 @@ from pathlib import Path
 
 import onnx
 
-from layoutopt.errors import OutputError
 from layoutopt.files import writing
-from layoutopt.files.atomic import write_atomically
-from layoutopt.files.destination import check_destination
+from layoutopt.files.atomic import Companions, write_atomically
+from layoutopt.files.destination import check_companions, check_destination
+from layoutopt.files.elements import raw_length
 from layoutopt.files.external import is_external
 from layoutopt.files.protos import all_tensors
 from layoutopt.files.reading import load
+from layoutopt.files.scratch import scratch_folder
 from layoutopt.files.source import Source
 from layoutopt.files.weights import Weight
 
 IN_MEMORY_BYTES = 256 << 20
+_TENSOR_HEADER_BYTES = 14  # about what a type, dims and a length take
 
 
 @dataclass
@@ -30,6 +32,11 @@ class Draft:
     pending: list[tuple[onnx.TensorProto, Weight]]
     source: Source
 
+    @staticmethod
+    def of(source: Source) -> "Draft":
+        """The model as it came."""
+        return Draft(source.proto, [], source)
+
     def to_model(self) -> onnx.ModelProto:
         """A model of its own, with all data inline."""
         model, slots = self._copy()
@@ -37,16 +44,43 @@ class Draft:
             weight.write_into(tensor)
         return model
 
-    def save(self, path: str | os.PathLike[str], *, external_data: bool = False, force: bool = False) -> None:
-        """Weights go to `<path>.data` if asked, if the source had external data, or if the model is over 2 GB."""
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        external_data: bool = False,
+        force: bool = False,
+        companions: Companions = (),
+    ) -> int:
+        """Weights go to `<path>.data` if asked, if the source had external data, or if the model is over 2 GB.
+
+        Returns the bytes of the model and its data.
+        """
         path = Path(path)
+        check_destination(path, self.source, force=force)
+        check_companions([companion for companion, _ in companions], self.source, path)
         if not (external_data or self.source.data_files or self._pending_bytes() > writing.MAX_MODEL_BYTES):
-            check_destination(path, self.source, force=force)
             with suppress(writing.TooLargeError):
-                write_atomically(path, writing.serialize(self.to_model(), path))
-                return
+                data = writing.serialize(self.to_model(), path)
+                write_atomically(path, data, companions)
+                return len(data)
         check_destination(path, self.source, force=force, external_data=True)
-        writing.write_with_data_file(*self._copy(every_initializer=True), path)
+        return writing.write_with_data_file(*self._copy(every_initializer=True), path, companions)
+
+    def estimated_bytes(self) -> int:
+        """About what `save` would return. Reads no weights."""
+        external = filter(is_external, all_tensors(self.proto)) if self.source.data_files else ()
+        weights = self._pending_bytes() + _TENSOR_HEADER_BYTES * len(self.pending) + sum(map(raw_length, external))
+        return self.proto.ByteSize() + weights
+
+    def fingerprint(self) -> bytes:
+        """The same for two drafts of one source if they are the same model."""
+        digest = hashlib.sha256(self.proto.SerializeToString(deterministic=True))
+        for _, weight in self.pending:
+            digest.update(repr((weight.dtype, weight.shape)).encode())
+            is_text = weight.dtype == onnx.TensorProto.STRING
+            digest.update(repr(weight.array().tolist()).encode() if is_text else weight.raw_bytes())
+        return digest.digest()
 
     @contextmanager
     def as_source(self) -> Iterator[Source]:
@@ -55,12 +89,8 @@ class Draft:
         if max(self._pending_bytes(), external_bytes) <= IN_MEMORY_BYTES:
             yield Source(self.to_model())
             return
-        try:
-            scratch = tempfile.TemporaryDirectory(prefix="layoutopt-")
-        except OSError as error:
-            raise OutputError(f"cannot make a temporary folder: {error.strerror}; point TMPDIR at one") from error
-        with scratch as folder:
-            path = Path(folder) / "model.onnx"
+        with scratch_folder() as folder:
+            path = folder / "model.onnx"
             self.save(path, external_data=True)
             yield load(path)
 

@@ -2,9 +2,9 @@
 
 import os
 import stat
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
-from typing import Self
 
 from onnx import TensorProto
 
@@ -42,7 +42,7 @@ class Extent:
     stamp: str
 
     @classmethod
-    def of(cls, tensor: TensorProto, folder: Path | None) -> Self:
+    def of(cls, tensor: TensorProto, folder: Path | None) -> "Extent":
         """Finds the tensor's bytes, and makes sure that they are all there."""
         if folder is None:
             raise ModelError(f"tensor {tensor.name!r} has external data that is not loaded; pass the model's path")
@@ -81,16 +81,39 @@ class Extent:
         return data
 
 
-def _locate(name: str, location: str, folder: Path) -> tuple[Path, os.stat_result]:
+def follow_links(tensors: Sequence[TensorProto], model: Path) -> Path | None:
+    """A Hugging Face cache links a model and its data into one other folder. Such a link may be followed.
+
+    If any is, all tensors get the locations of their real files, and the folder that these start from is returned.
+    """
+    beside, real = Path(os.path.realpath(model.parent)), Path(os.path.realpath(model)).parent
+    if real.is_relative_to(beside):
+        return None
+    files = [_real_file(tensor.name, entries(tensor).get("location", ""), beside, real) for tensor in tensors]
+    if all(file.is_relative_to(beside) for file in files):
+        return None
+    folder = Path(os.path.commonpath([file.parent for file in files]))
+    for tensor, file in zip(tensors, files, strict=True):
+        set_entries(tensor, entries(tensor) | {"location": file.relative_to(folder).as_posix()})
+    return folder
+
+
+def _real_file(name: str, location: str, folder: Path, *other_folders: Path) -> Path:
     if not isinstance(location, str) or not location or "\0" in location:  # Broken UTF-8 arrives as bytes.
         raise ModelError(f"tensor {name!r} is external but names no data file; export the model again")
     file = Path(os.path.realpath(folder / location))
     spelled = PureWindowsPath(location)  # Knows both kinds of separator, and drives.
-    if spelled.anchor or ".." in spelled.parts or not file.is_relative_to(os.path.realpath(folder)):
+    is_inside = any(map(file.is_relative_to, [Path(os.path.realpath(folder)), *other_folders]))
+    if spelled.anchor or ".." in spelled.parts or not is_inside:
         raise ModelError(
             f"the data of tensor {name!r} is at {location!r}, which leaves the model's folder; "
             "put the file itself beside the model, under a relative name"
         )
+    return file
+
+
+def _locate(name: str, location: str, folder: Path) -> tuple[Path, os.stat_result]:
+    file = _real_file(name, location, folder)
     try:
         status = file.stat()
     except FileNotFoundError:

@@ -1,19 +1,21 @@
 """From a path or a ModelProto to a Source, or to one line on what is wrong with it."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
 
 from layoutopt.errors import ModelError, UsageError
-from layoutopt.files.external import Extent, entries, is_external
+from layoutopt.files.external import Extent, entries, follow_links, is_external
 from layoutopt.files.foreign import HEAD_BYTES, foreign_format
+from layoutopt.files.ir import IrModel, from_ir
 from layoutopt.files.protos import all_tensors
 from layoutopt.files.source import Source
 from layoutopt.files.text import looks_like_text, parse_text
 
-ModelLike = onnx.ModelProto | str | os.PathLike[str]
+ModelLike = onnx.ModelProto | IrModel | str | os.PathLike[str]
 _POSSIBLE_OPSETS = range(2**31)
 
 
@@ -23,7 +25,16 @@ def load(model: ModelLike) -> Source:
         return _from_proto(model)
     if isinstance(model, str | os.PathLike):
         return _from_file(Path(model))
-    raise UsageError(f"a {type(model).__name__} is not a model; pass an onnx.ModelProto or a path")
+    if converted := from_ir(model):
+        proto, folder = converted
+        _require_parts(proto, "the model")
+        return Source(proto, None, _data_files(filter(is_external, all_tensors(proto)), folder), folder)
+    raise UsageError(f"a {type(model).__name__} is not a model; pass an onnx.ModelProto, an onnx_ir.Model or a path")
+
+
+def is_binary(path: Path) -> bool:
+    with path.open("rb") as stream:
+        return not looks_like_text(stream.read(HEAD_BYTES))
 
 
 def _from_proto(model: onnx.ModelProto) -> Source:
@@ -45,12 +56,18 @@ def _from_file(path: Path) -> Source:
     external = list(filter(is_external, all_tensors(proto))) if b"location" in data else []
     if external and path.is_symlink() and not _has_data_beside(path, external[0]):
         path = path.resolve()
-    data_files = set()
+    data_folder = follow_links(external, path)
+    data_files = _data_files(external, data_folder or path.parent)
+    return Source(proto, path, data_files, data_folder, len(data) + sum(file.stat().st_size for file in data_files))
+
+
+def _data_files(external: Iterable[onnx.TensorProto], folder: Path | None) -> frozenset[Path]:
+    files = set()
     for tensor in external:
-        extent = Extent.of(tensor, path.parent)
+        extent = Extent.of(tensor, folder)
         extent.note_on(tensor)
-        data_files.add(extent.file)
-    return Source(proto, path, frozenset(data_files))
+        files.add(extent.file)
+    return frozenset(files)
 
 
 def _has_data_beside(path: Path, tensor: onnx.TensorProto) -> bool:

@@ -13,7 +13,11 @@ class Source:
     proto: onnx.ModelProto
     path: Path | None = None
     data_files: frozenset[Path] = frozenset()
+    data_folder: Path | None = None
+    """What the data's locations are relative to, if not the model's own folder."""
+    file_bytes: int | None = None
+    """Of the model's file and its data files, as they were read."""
 
     @property
     def folder(self) -> Path | None:
-        return self.path.parent if self.path else None
+        return self.data_folder or (self.path.parent if self.path else None)

@@ -11,7 +11,7 @@ from layoutopt.files.protos import all_tensors
 from layoutopt.files.weights import Weight
 
 _CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0e-\x1f]")
-_LEADING_COMMENTS = re.compile(r"(\s|#.*)*+")
+_LEADING_COMMENTS = re.compile(r"\s*(?:#.*\s*)*")
 _TEXTPROTO_FIELD = re.compile(r"\w+\s*[:{]")
 
 

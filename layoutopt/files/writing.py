@@ -8,7 +8,7 @@ import onnx
 from google.protobuf.message import EncodeError
 
 from layoutopt.errors import OutputError
-from layoutopt.files.atomic import staging_for
+from layoutopt.files.atomic import Companions, staging_for
 from layoutopt.files.destination import data_path
 from layoutopt.files.external import entries, set_entries
 from layoutopt.files.text import print_text
@@ -41,8 +41,8 @@ def serialize(model: onnx.ModelProto, path: Path) -> bytes:
     return data
 
 
-def write_with_data_file(model: onnx.ModelProto, slots: Slots, path: Path) -> None:
-    """Fills the slots of `model`, the big ones with references to the data file."""
+def write_with_data_file(model: onnx.ModelProto, slots: Slots, path: Path, companions: Companions = ()) -> int:
+    """Fills the slots of `model`, the big ones with references to the data file. Returns the bytes of both files."""
     external = []
     for tensor, weight in slots:
         if weight.nbytes < SMALL_BYTES or weight.dtype == onnx.TensorProto.STRING:
@@ -51,7 +51,7 @@ def write_with_data_file(model: onnx.ModelProto, slots: Slots, path: Path) -> No
             external.append((tensor, weight))
     model_file, data_file = Path(os.path.realpath(path)), data_path(path)
 
-    with staging_for(path) as staging:
+    with staging_for(path, companions) as staging:
 
         def stage_model(location: Path) -> Path:
             for tensor, _ in external:
@@ -60,7 +60,7 @@ def write_with_data_file(model: onnx.ModelProto, slots: Slots, path: Path) -> No
 
         if not external:
             staging.publish((stage_model(data_file), model_file))
-            return
+            return model_file.stat().st_size
         data = staging.write(_data_chunks(external))
         renames = (data, data_file), (stage_model(data_file), model_file)
         if model_file.exists() and data_file.exists():
@@ -70,6 +70,7 @@ def write_with_data_file(model: onnx.ModelProto, slots: Slots, path: Path) -> No
             staging.publish((stage_model(bridge), model_file), *renames, bridge=bridge)
         else:
             staging.publish(*renames)
+    return model_file.stat().st_size + data_file.stat().st_size
 
 
 def _data_chunks(slots: Slots) -> Iterator[bytes]:
