@@ -1,12 +1,13 @@
 """The layouts asked for, and the sizes and data to weigh and to verify with."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx
 
 from layoutopt.algebra.orders import PermuteVector
+from layoutopt.interface.fixing import settle_shapes
 from layoutopt.interface.layouts import Layouts, resolve
 from layoutopt.interface.samples import check_samples
 
@@ -19,6 +20,8 @@ class Interface:
     input_data: Mapping[str, np.ndarray] = field(default_factory=dict)
     input_vectors: Mapping[str, PermuteVector] = field(default_factory=dict)
     output_vectors: Mapping[str, PermuteVector] = field(default_factory=dict)
+    fix_shapes: bool = False
+    """Whether the result declares `sample_shapes` as its own. These then cover each tensor input with a free size."""
 
     @property
     def sample_shapes(self) -> dict[str, tuple[int, ...]]:
@@ -36,9 +39,13 @@ def describe(
     output_layouts: Layouts | None = None,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     input_data: Mapping[str, np.ndarray] | None = None,
+    fix_shapes: bool = False,
 ) -> Interface:
     """Raises UsageError for what makes no sense for this model. Runs nothing."""
     vectors = resolve(model, input_layouts, output_layouts)
     shapes, data = ({} if given is None else given for given in (input_shapes, input_data))
     check_samples(model, shapes, data)
-    return Interface(input_shapes or {}, input_data or {}, *vectors)
+    interface = Interface(input_shapes or {}, input_data or {}, *vectors)
+    if fix_shapes:
+        return replace(interface, input_shapes=settle_shapes(model, interface.sample_shapes), fix_shapes=True)
+    return interface

@@ -1,5 +1,6 @@
 """Reads `NAME:nchw:nhwc` and its like into permute vectors."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
@@ -11,7 +12,10 @@ from layoutopt.errors import UsageError
 from layoutopt.interface.ports import declared_inputs
 
 Layouts: TypeAlias = Mapping[str, str | tuple[str, str]] | Iterable[str] | str
-"""`{"image": "nchw:nhwc"}`, `{"image": ("nchw", "nhwc")}`, or as on the command line, `["image:nchw:nhwc"]`."""
+"""`{"image": "nchw:nhwc"}`, `{"image": ("nchw", "nhwc")}`, or as on the command line, `["image:nchw:nhwc"]`.
+
+A `*` in a name stands for any text.
+"""
 
 Ranks: TypeAlias = dict[str, int | None]
 Vectors: TypeAlias = dict[str, PermuteVector]
@@ -44,6 +48,7 @@ def _as_texts(layouts: object) -> list[str]:
 
 def _vectors(role: str, layouts: Layouts, ranks: Ranks) -> Vectors:
     vectors: Vectors = {}
+    by_pattern: list[tuple[str, PermuteVector]] = []
     for text in _as_texts(layouts):
         *prefix, old, new = text.rsplit(":", 2) if ":" in text else (text, "")
         old, new = old.lower(), new.lower()
@@ -51,11 +56,25 @@ def _vectors(role: str, layouts: Layouts, ranks: Ranks) -> Vectors:
             raise UsageError(
                 f"`{text}` is no {role} layout; write NAME:nchw:nhwc, with the same letters once on each side"
             )
-        name = _tensor_meant(role, "".join(prefix), len(old), ranks)
+        name, vector = "".join(prefix), tuple(map(old.index, new))
+        if name not in ranks and (matches := matching(name, ranks)):
+            by_pattern += [(match, vector) for match in matches]
+            continue
+        name = _tensor_meant(role, name, len(vector), ranks)
         if name in vectors:
             raise UsageError(f"{role} `{name}` is given two layouts; keep one")
-        vectors[name] = tuple(map(old.index, new))
+        vectors[name] = vector
+    named = set(vectors)
+    for name, vector in by_pattern:
+        if name not in named and vectors.setdefault(_tensor_meant(role, name, len(vector), ranks), vector) != vector:
+            raise UsageError(f"{role} `{name}` is given two layouts by names with a *; keep one")
     return {name: vector for name, vector in vectors.items() if vector != orders.identity(len(vector))}
+
+
+def matching(pattern: str, names: Iterable[str]) -> list[str]:
+    """Only `*` is special, as brackets and question marks occur in names."""
+    expression = re.compile(".*".join(map(re.escape, re.split(r"\*+", pattern))), re.DOTALL)
+    return list(filter(expression.fullmatch, names))
 
 
 def _tensor_meant(role: str, name: str, rank: int, ranks: Ranks) -> str:
