@@ -1,20 +1,53 @@
 """What layoutopt asks of a runtime: to load a model, to run it, and to say what a run costs."""
 
-from typing import Protocol
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Protocol
 
-from layoutopt.files.source import Source
-from layoutopt.interface.ports import Data, Values
+
+class RunFailure(Exception):
+    """A runtime gave no answer for a model. The message follows the model's name, as in "does not load: ..."."""
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """A model to run. The runtime may keep files in `folder`."""
+
+    model: Path
+    folder: Path
+    feeds: dict[str, Any]
+    outputs: list[str]
+
+
+class Placement(NamedTuple):
+    """How much of a model an accelerator took."""
+
+    on_cpu: int
+    partitions: int
+    uncosted: int = 0
+    """Operators for which a compiler has no estimate."""
 
 
 class Session(Protocol):
-    def run(self, feeds: Values) -> list[Data]:
-        """The outputs, in the model's order."""
+    @property
+    def placement(self) -> Placement | None: ...
 
-    def cost(self, feeds: Values) -> float:
+    def run(self) -> list[Any] | None:
+        """The job's outputs, or None if the runtime shows no values."""
+
+    def cost(self) -> float:
         """Of one run, in the runtime's unit."""
 
 
-class Runtime(Protocol):
+@dataclass(frozen=True)
+class Runtime:
+    name: str
     unit: str
-
-    def load(self, source: Source) -> Session: ...
+    method: Literal["time", "estimate", "command"]
+    """A time is noisy and comes with values. An estimate is the same each time. A command may be either."""
+    targets: tuple[str, ...]
+    """The built-in ones that are worth a try, the likeliest first."""
+    load: Callable[[Job], Session]
+    start: Callable[[], object] | None = None
+    """Called once in each child. What it raises is no model's fault."""
