@@ -5,6 +5,8 @@ from typing import Any, TypeVar
 
 import click
 
+from .arrays import read_arrays
+
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
@@ -25,28 +27,7 @@ def _shapes(context: click.Context, option: click.Parameter, entries: tuple[str,
 
 
 def _data(context: click.Context, option: click.Parameter, entries: tuple[str, ...]) -> dict[str, Any]:
-    _named(entries, "NAME:FILE.npy")
-    return dict(map(_load_array, entries))
-
-
-def _load_array(entry: str) -> tuple[str, Any]:
-    """A path may contain colons too, so the name ends at the first colon after which a file is named."""
-    from pathlib import Path
-
-    import numpy as np
-
-    cuts = [index for index, character in enumerate(entry) if character == ":"]
-    cut = next((index for index in cuts if Path(entry[index + 1 :]).is_file()), cuts[-1])
-    name, path = entry[:cut], entry[cut + 1 :]
-    try:
-        array = np.load(path, allow_pickle=False)
-    except OSError as error:
-        raise click.BadParameter(f"cannot read {path}: {error.strerror}") from None
-    except Exception:  # numpy lets through whatever its parsers raise
-        array = None
-    if not isinstance(array, np.ndarray):
-        raise click.BadParameter(f"{path} is not a .npy file; write it with numpy.save")
-    return name, array
+    return read_arrays(entries)
 
 
 def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -59,39 +40,49 @@ def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
 
 
 choice_options = _together(
-    click.option(
-        "--target", default="onnx", metavar="NAME|FILE", help="onnx (default), nchw, nhwc, qnn, or a TOML profile."
-    ),
+    click.option("--target", metavar="NAME|FILE", help="onnx (default), nchw, nhwc, qnn, or a TOML profile."),
     click.option(
         "--strategy",
-        type=click.Choice(["optimal", "forward"]),
+        type=click.Choice(["optimal", "forward"], case_sensitive=False),
         default="optimal",
         help="All layouts at once (default), or TIM-VX's one pass as a baseline.",
     ),
     click.option("--inline", is_flag=True, help="Leave no local functions in the result."),
+    click.option("--fix-shapes", is_flag=True, help="Make the sizes given with --input-shape the model's own."),
     click.option("--report", "page", metavar="FILE.html", help="Also write the report as a page."),
 )
 
-interface_options = _together(
+layout_options = _together(
     click.option(
         "--input-layout",
         "input_layouts",
         multiple=True,
         metavar="[NAME:]OLD:NEW",
-        help="Change an input's layout, as in image:nchw:nhwc.",
+        help="Change an input's layout, as in image:nchw:nhwc. A * in NAME stands for any text.",
     ),
     click.option(
         "--output-layout", "output_layouts", multiple=True, metavar="[NAME:]OLD:NEW", help="Change an output's layout."
     ),
+)
+
+sample_options = _together(
     click.option(
         "--input-shape",
         "input_shapes",
         multiple=True,
         callback=_shapes,
         metavar="NAME:1,3,224,224",
-        help="Sizes to verify and to count bytes at. Declared shapes stay.",
+        help="Sizes to run at and to count bytes at. Declared shapes stay.",
     ),
-    click.option("--input-data", multiple=True, callback=_data, metavar="NAME:FILE.npy", help="Values to verify with."),
+    click.option(
+        "--input-data", multiple=True, callback=_data, metavar="NAME:FILE.npy|FILE.npz", help="Values to run with."
+    ),
+)
+
+interface_options = _together(layout_options, sample_options)
+
+effort_option = click.option(
+    "--effort", type=float, metavar="SECONDS", help="About how long measuring may take at most (default 240)."
 )
 
 deep_option = click.option("--deep", is_flag=True, help="Compare the intermediate tensors too.")

@@ -2,45 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from .terminal import say, table
 
 if TYPE_CHECKING:
-    from layoutopt import Report, Verification
+    from layoutopt import Measurement, Report, Verification
 
 
 def _figures(report: Report) -> None:
-    before, after = report.before, report.after
-    say(f"Target {report.target}: for {report.runtime}")
-    rows: list[tuple[str, object, object]] = [
-        ("", "before", "after"),
-        ("Transposes", before.transposes, after.transposes),
-    ]
-    rows += [("bytes moved", before.bytes, after.bytes), ("nodes", before.nodes, after.nodes)]
-    table(rows, "<>>")
-    if after.wrapper_transposes:
-        kept = f"{after.transposes - after.wrapper_transposes} ({after.bytes - after.wrapper_bytes:,} bytes)"
-        wrappers = after.wrapper_transposes
-        say(f"{wrappers} of them wrap channels-last operators; a runtime that cancels those keeps {kept}.")
-    if report.sample_shapes:
-        say(
-            "Bytes are counted at " + ", ".join(f"{name} {list(shape)}" for name, shape in report.sample_shapes.items())
-        )
-    for role, vectors in (("Input", report.inputs), ("Output", report.outputs)):
-        for name, vector in vectors.items():
-            if vector and list(vector) != sorted(vector):
-                say(f"{role} `{name}` is now the old one transposed by {list(vector)}.")
-    if report.strategy == "forward":
-        say("Layouts: one forward pass, which need not be optimal.")
-    else:
-        say(
-            "Layouts: optimal over all candidates."
-            if report.optimal
-            else "Layouts: the best found within the bound on effort."
-        )
-    for note in report.notes:
+    purpose = f"chosen by {report.measurement.runtime}" if report.measurement else f"for {report.runtime}"
+    say(f"Target {report.target}: {purpose}")
+    table([("", "before", "after"), *report.figures()], "<>>")
+    for remark in report.remarks():
+        say(remark)
+    if report.forms:
+        table([("count", "form", ""), *((form.count, form.name, form.description) for form in report.forms)], "><<")
+    _notes(report.notes)
+
+
+def _notes(notes: Iterable[str]) -> None:
+    for note in notes:
         say(f"Note: {note}", fg="yellow")
+
+
+def _sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 def _hints(report: Report, label: str, most: int | None = None) -> None:
@@ -51,36 +39,34 @@ def _hints(report: Report, label: str, most: int | None = None) -> None:
 
 def _verdict(verification: Verification) -> None:
     colour = "green" if verification.verified else "yellow" if verification.agree else "red"
-    summary = verification.summary()
-    say(summary[:1].upper() + summary[1:], fg=colour)
-    for note in verification.notes:
-        say(f"Note: {note}", fg="yellow")
+    say(_sentence(verification.summary()), fg=colour)
+    _notes(verification.notes)
 
 
 def show_result(report: Report, output: str, seconds: float) -> None:
     _figures(report)
+    if contest := report.measurement:
+        show_measurement(contest)
+        say(f"{_sentence(contest.summary())}.", fg="yellow" if contest.keeps_the_original else "green")
     if report.verification is not None:
         _verdict(report.verification)
     else:
         say("Not checked, as --no-verify asks.", fg="yellow")
     say(f"Wrote {output} in {seconds:.1f} s.")
     _hints(report, "Hint: ", most=1)
-    if not report.hints and report.after.transposes > report.after.wrapper_transposes:
+    if not report.hints and not contest and report.after.net_transposes:
         say("`layoutopt explain` says why the others stay, and what would help.")
 
 
 def show_explanation(report: Report) -> None:
     _figures(report)
     say()
-    if not report.remaining:
-        say("No Transpose would remain.", fg="green")
+    if not report.after.net_transposes:
+        say(f"No Transpose would remain{', wrappers aside' if report.remaining else ''}.", fg="green")
         return
-    rows = [
-        (count, count * entry.bytes, list(entry.perm), entry.tensor, entry.reason) for count, entry in report.rows()
-    ]
-    table([("count", "bytes", "perm", "tensor"), *(row[:4] for row in rows)], ">><<", details=[row[4] for row in rows])
-    if report.after.transposes == report.after.wrapper_transposes:
-        return
+    found = [(count, entry) for count, entry in report.rows() if not entry.wrapper]
+    rows = [(count, count * entry.bytes, list(entry.perm), entry.tensor) for count, entry in found]
+    table([("count", "bytes", "perm", "tensor"), *rows], ">><<", details=[entry.reason for _, entry in found])
     say()
     say(
         "What would help:"
@@ -88,6 +74,23 @@ def show_explanation(report: Report) -> None:
         else "Neither another target nor the layout of an input or output named above leaves less."
     )
     _hints(report, "  ")
+
+
+def show_measurement(measurement: Measurement) -> None:
+    answers = {True: "yes", False: "no", None: "-"}
+    columns: dict[str, list[object]] = {
+        "model": [row.name for row in measurement.tried],
+        "cost": ["-" if row.cost is None else measurement.spell(row.cost) for row in measurement.tried],
+        "ratio": ["-" if row.ratio is None else f"{row.ratio:.2f}" for row in measurement.tried],
+        "loads": [answers[row.loads] for row in measurement.tried],
+        "agrees": [answers[row.agrees] for row in measurement.tried],
+    }
+    if any(row.partitions is not None for row in measurement.tried):
+        columns["on CPU"] = ["-" if row.on_cpu is None else row.on_cpu for row in measurement.tried]
+        columns["partitions"] = ["-" if row.partitions is None else row.partitions for row in measurement.tried]
+    problems = [row.problem or "" for row in measurement.tried]
+    table([[*columns], *zip(*columns.values(), strict=True)], "<".ljust(len(columns), ">"), details=problems, indent=2)
+    _notes(measurement.notes)
 
 
 def show_verification(verification: Verification) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 import sys
 import threading
 import time
@@ -12,6 +13,7 @@ from typing import Any
 import click
 
 _PROGRESS_DELAY = 0.5
+_BAR_WIDTH = 20
 
 
 def printable(text: str) -> str:
@@ -33,15 +35,15 @@ def echo(text: str, *, err: bool = False) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), (sys.stderr if err else sys.stdout).fileno())
 
 
-def table(rows: Sequence[Sequence[object]], align: str, details: Sequence[str] = ()) -> None:
+def table(rows: Sequence[Sequence[object]], align: str, details: Sequence[str] = (), indent: int = 0) -> None:
     """The first row is the heading. `align` has a `<` or a `>` for each column. A detail goes under each other row."""
     cells = [[printable(f"{cell:,}" if isinstance(cell, int) else str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for index, row in enumerate(cells):
         line = "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, align, widths, strict=True))
         say(line.rstrip(), **({} if index else {"bold": True}))
-        if index and details:
-            say(" " * (widths[0] + 2) + details[index - 1], dim=True)
+        if index and details and details[index - 1]:
+            say(" " * (indent or widths[0] + 2) + details[index - 1], dim=True)
 
 
 class _Log(logging.Handler):
@@ -54,22 +56,33 @@ class _Log(logging.Handler):
 
 
 class _StatusLine(_Log):
-    """One line that shows the latest stage and the time, and is gone at the end."""
+    """One line that shows the latest stage and the time, and is gone at the end.
+
+    A record with a `progress` from 0 to 1 starts a bar, and from then on only such records count as stages.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self._stage = "starting"
+        self._share: float | None = None
         self._done = threading.Event()
         self._painter = threading.Thread(target=self._paint, daemon=True)
         self._painter.start()
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._stage = printable(record.getMessage())[:60]
+        if (share := getattr(record, "progress", None)) is not None:
+            self._share = max(share, self._share or 0)
+        if share is not None or self._share is None:
+            self._stage = printable(record.getMessage())
+
+    def _line(self) -> str:
+        bar = "" if self._share is None else f"[{'#' * round(self._share * _BAR_WIDTH):-<{_BAR_WIDTH}}]  "
+        return f"{time.monotonic() - self.start:.0f} s  {bar}{self._stage}"[: shutil.get_terminal_size().columns - 1]
 
     def _paint(self) -> None:
         line = ""
         while not self._done.wait(_PROGRESS_DELAY):
-            line = f"{time.monotonic() - self.start:.0f} s  {self._stage}".ljust(len(line))
+            line = self._line().ljust(len(line))
             click.echo(f"\r{line}", nl=False, err=True)
         if line:
             click.echo(f"\r{' ' * len(line)}\r", nl=False, err=True)

@@ -9,9 +9,19 @@ The names below and in `layoutopt.ops` are the public interface. All other modul
 import logging
 
 from layoutopt import ops
-from layoutopt.api import Result, explain, optimize, verify
-from layoutopt.errors import CannotVerifyError, LayoutoptError, MismatchError, ModelError, OutputError, UsageError
+from layoutopt.api import explain, measure, optimize, verify
+from layoutopt.errors import (
+    CannotMeasureError,
+    CannotVerifyError,
+    LayoutoptError,
+    MismatchError,
+    ModelError,
+    OutputError,
+    UsageError,
+)
+from layoutopt.report.measurement import Measurement
 from layoutopt.report.report import Report
+from layoutopt.result import Result
 from layoutopt.rules.along_axis import along_axis
 from layoutopt.rules.catalogue import list_rules
 from layoutopt.rules.elementwise import pointwise
@@ -22,8 +32,10 @@ from layoutopt.verification import Verification
 
 __version__ = "0.1.0"
 __all__ = [
+    "CannotMeasureError",
     "CannotVerifyError",
     "LayoutoptError",
+    "Measurement",
     "MismatchError",
     "ModelError",
     "OutputError",
@@ -35,6 +47,7 @@ __all__ = [
     "along_axis",
     "explain",
     "list_rules",
+    "measure",
     "ops",
     "optimize",
     "pointwise",

@@ -31,5 +31,9 @@ class CannotVerifyError(LayoutoptError):
     """Nothing of the model can be run, so nothing can be said about it."""
 
 
+class CannotMeasureError(LayoutoptError):
+    """A runtime gave no model a cost."""
+
+
 class MismatchError(LayoutoptError):
     """The optimised model does not compute what the original does."""

@@ -13,7 +13,6 @@ from layoutopt.algebra.orders import PermuteVector
 from layoutopt.errors import LayoutoptError
 from layoutopt.files import Source
 from layoutopt.pipeline import Options, Outcome
-from layoutopt.report.figures import Figures
 from layoutopt.report.reasons import Suspect
 from layoutopt.report.report import Hint
 from layoutopt.rules.elementwise import pointwise
@@ -32,15 +31,12 @@ class _Idea(NamedTuple):
 
 def find_hints(source: Source, options: Options, outcome: Outcome, attempts: int | None = None) -> list[Hint]:
     """The best first. `attempts` bounds how often the model is solved again; the most promising ideas go first."""
-    hints, (_, now) = [], _left(outcome.after)
+    hints, now = [], outcome.after.net_bytes
     for idea in list(_ideas(options, outcome))[:attempts] if now else ():
         with suppress(LayoutoptError):
-            hints.append(Hint(idea.change, idea.condition, *_left(pipeline.run(source, idea.options).after)))
+            left = pipeline.run(source, idea.options).after
+            hints.append(Hint(idea.change, idea.condition, left.net_transposes, left.net_bytes))
     return sorted((hint for hint in hints if hint.bytes < now), key=lambda hint: hint.bytes)
-
-
-def _left(figures: Figures) -> tuple[int, int]:
-    return figures.transposes - figures.wrapper_transposes, figures.bytes - figures.wrapper_bytes
 
 
 def _ideas(options: Options, outcome: Outcome) -> Iterator[_Idea]:
@@ -48,12 +44,13 @@ def _ideas(options: Options, outcome: Outcome) -> Iterator[_Idea]:
     for suspect in outcome.suspects:
         blame[suspect._replace(bytes=0)] += suspect.bytes
     changes = [idea for suspect, _ in blame.most_common(MAX_SUSPECTS) if (idea := _remove(suspect, options, outcome))]
-    others = [target for target in map(Target.load, ("nchw", "nhwc", "onnx")) if target != options.target]
+    # A target for another kind of runtime is no help, and `nhwc` and `qnn` are a kind each.
+    others = [t for t in map(Target.load, ("nchw", "onnx")) if t != options.target and t.kind == options.target.kind]
     targets = [_Idea(f"--target {t.name}", f"for {t.runtime}", replace(options, target=t)) for t in others]
     if outcome.graph.functions and not options.target.channels_last:
         inlining = replace(options, target=replace(options.target, inline=True))
         changes.append(_Idea("--inline", "if the model may lose its functions", inlining))
-    explains_most = 2 * blame.total() >= _left(outcome.after)[1]
+    explains_most = 2 * blame.total() >= outcome.after.net_bytes
     yield from changes + targets if explains_most else targets + changes
 
 

@@ -43,7 +43,7 @@ class Staging:
 
     def add_companion(self, path: Path, data: bytes) -> None:
         final = _writable_file(path)
-        with _blaming(path):
+        with blaming(path):
             backup = self.copy(final) if final.exists() else None
             if backup:
                 with suppress(OSError):
@@ -55,7 +55,7 @@ class Staging:
 
         `bridge` is a temporary file that the result depends on from the first rename to the last.
         """
-        for staged, final, *_ in (*renames, *self._companions):
+        for staged, final in (*renames, *((swap.staged, swap.final) for swap in self._companions)):
             with suppress(OSError):  # There may be no earlier file, or no modes on this file system.
                 shutil.copymode(final, staged)
         if bridge:
@@ -63,7 +63,7 @@ class Staging:
         first, last = renames[0][0], renames[-1][0]
         try:
             for staged, final, _ in self._companions:  # They go first, as only they are cheap to take back.
-                with _blaming(final):
+                with blaming(final):
                     staged.replace(final)
             _rename_remaining(renames)
         except BaseException:
@@ -103,7 +103,7 @@ def _writable_file(path: Path) -> Path:
 
 
 @contextmanager
-def _blaming(path: Path) -> Iterator[None]:
+def blaming(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -119,7 +119,7 @@ def staging_for(path: Path, companions: Companions = ()) -> Iterator[Staging]:
     try:
         for companion in companions:
             staging.add_companion(*companion)
-        with _blaming(path):
+        with blaming(path):
             yield staging
     finally:
         staging.discard()

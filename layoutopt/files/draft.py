@@ -10,7 +10,7 @@ from pathlib import Path
 import onnx
 
 from layoutopt.files import writing
-from layoutopt.files.atomic import Companions, write_atomically
+from layoutopt.files.atomic import Companions, blaming, write_atomically
 from layoutopt.files.destination import check_companions, check_destination
 from layoutopt.files.elements import raw_length
 from layoutopt.files.external import is_external
@@ -66,6 +66,14 @@ class Draft:
                 return len(data)
         check_destination(path, self.source, force=force, external_data=True)
         return writing.write_with_data_file(*self._copy(every_initializer=True), path, companions)
+
+    def save_for_now(self, path: Path) -> None:
+        """Into a scratch folder, where waiting for the disk is of no use."""
+        if self.source.data_files or self._pending_bytes() > IN_MEMORY_BYTES:
+            self.save(path)
+        else:
+            with blaming(path):
+                path.write_bytes(writing.serialize(self.to_model(), path))
 
     def estimated_bytes(self) -> int:
         """About what `save` would return. Reads no weights."""

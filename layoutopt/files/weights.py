@@ -41,6 +41,11 @@ class Weight:
     def of(cls, array: NDArray[Any]) -> Self:
         return cls(_tensor_of(np.asarray(array)), None)
 
+    @property
+    def origin(self) -> TensorProto:
+        """The tensor that it reads from: the same object for all layouts of one weight."""
+        return self._tensor
+
     def moved(self, factors: tuple[int, ...], perm: tuple[int, ...], shape: tuple[int, ...]) -> Self:
         """Lazily, `array.reshape(factors).transpose(perm).reshape(shape)`."""
         if shape == self.shape and perm == tuple(range(len(perm))):

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from layoutopt.algebra import orders
 from layoutopt.algebra.orders import PermuteVector
+from layoutopt.choice.prices import bytes_moved
 from layoutopt.domains.channels_last import make_call
 from layoutopt.graph.dtypes import sample_bytes
 from layoutopt.graph.lifting import Lifting
@@ -31,6 +32,9 @@ def read_wrappers(work: Work) -> None:
         else:
             sizes = [sample_bytes(value) * node.scope.runs for value in (node.operand(), *node.outputs) if value]
             work.tally.implied = (work.tally.implied[0] + len(sizes), work.tally.implied[1] + sum(sizes))
+    if calls and work.options.target.inline:
+        moved = bytes_moved(work.graph, [node for node in taken if node.is_a("Transpose")])
+        work.tally.before = replace(work.tally.before, wrapper_transposes=len(moved), wrapper_bytes=sum(moved.values()))
     if calls:
         work.existing_calls = Lifting(calls), work.changes
         work.spoil(Fact.NOTHING)

@@ -15,6 +15,16 @@ class Figures:
     wrapper_transposes: int = 0
     """Those among them that stand around an inlined channels-last operator, for the runtime to cancel."""
     wrapper_bytes: int = 0
+    implied_transposes: int = 0
+    """The wrappers that the model lacks, and that a channels-last runtime would add by itself."""
+    implied_bytes: int = 0
+    net_transposes: int = field(init=False)
+    """Those that really remain: all but the wrappers."""
+    net_bytes: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "net_transposes", self.transposes - self.wrapper_transposes)
+        object.__setattr__(self, "net_bytes", self.bytes - self.wrapper_bytes)
 
 
 @dataclass

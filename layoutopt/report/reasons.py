@@ -28,10 +28,14 @@ class Remaining:
     perm: PermuteVector
     bytes: int
     reason: str
+    wrapper: bool = False
 
 
+@dataclass(frozen=True)
 class Wrapper(Remaining):
     """One that stands around an inlined channels-last operator, for the runtime to cancel."""
+
+    wrapper: bool = True
 
 
 class Suspect(NamedTuple):

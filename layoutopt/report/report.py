@@ -2,12 +2,14 @@
 
 import json
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from layoutopt.algebra.orders import PermuteVector
 from layoutopt.report.figures import Figures
+from layoutopt.report.measurement import Contest
 from layoutopt.report.reasons import Remaining
+from layoutopt.report.wording import remarks_on
 from layoutopt.verification import Verification
 
 
@@ -19,6 +21,23 @@ class Hint:
     condition: str
     transposes: int
     bytes: int
+
+
+@dataclass(frozen=True)
+class Form:
+    """A family of rewrites, and how often it was applied."""
+
+    name: str
+    count: int
+    description: str
+
+
+@dataclass(frozen=True)
+class FileBytes:
+    """Of a model and its data. For a result that is not saved yet, this is an estimate."""
+
+    before: int = 0
+    after: int = 0
 
 
 @dataclass(frozen=True)
@@ -40,11 +59,31 @@ class Report:
     notes: tuple[str, ...]
     verification: Verification | None
     seconds: float
+    file_bytes: FileBytes = field(default_factory=FileBytes)
+    forms: tuple[Form, ...] = ()
+    measurement: Contest | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
         plain: dict[str, Any] = json.loads(json.dumps(asdict(self)))
+        plain["remaining"] = [
+            {key: value for key, value in entry.items() if value is not None and value is not False}
+            for entry in plain["remaining"]
+        ]
         return plain
+
+    def figures(self) -> list[tuple[str, int, int]]:
+        """Titles, each with its figure before and after. Wrappers stand apart, be they written or implied."""
+        old, new = self.before, self.after
+        rows = [("Transposes", old.net_transposes, new.net_transposes), ("bytes moved", old.net_bytes, new.net_bytes)]
+        if old.wrapper_transposes or new.wrapper_transposes:
+            rows.append(("wrappers", old.wrapper_transposes + old.implied_transposes, new.wrapper_transposes))
+            rows.append(("bytes in wrappers", old.wrapper_bytes + old.implied_bytes, new.wrapper_bytes))
+        return [*rows, ("nodes", old.nodes, new.nodes), ("file size", self.file_bytes.before, self.file_bytes.after)]
+
+    def remarks(self) -> list[str]:
+        """Sentences that help to read the figures."""
+        return list(remarks_on(self))
 
     def rows(self) -> list[tuple[int, Remaining]]:
         """The remaining Transposes with repeated layers folded: how many, and the first. The most bytes come first."""

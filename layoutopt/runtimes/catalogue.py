@@ -31,8 +31,8 @@ def find_runtime(spelling: str) -> Runtime:
         return Runtime(f"command:{detail}", "units", "command", (*_STANDARD_TARGETS, "nhwc"), load)
     if kind == "onnxruntime":
         name, provider = f"{kind}:{detail}" if detail else kind, detail or providers.CPU
-        start = partial(providers.find_provider, provider)
-        return Runtime(name, "ms", "time", _STANDARD_TARGETS, partial(providers.load, provider), start)
+        start, is_cpu = partial(providers.find_provider, provider), provider.lower() in ("cpu", providers.CPU.lower())
+        return Runtime(name, "ms", "time", _STANDARD_TARGETS, partial(providers.load, provider), start, not is_cpu)
     if kind == "qnn" and (chip := detail.lower()) in qnn.SOC_MODELS:
         _require("onnxruntime_qnn", extra=kind)
         return Runtime(f"qnn:{chip}", "cycles", "estimate", ("qnn",), partial(qnn.load, chip), qnn.devices)

@@ -14,8 +14,15 @@ from layoutopt.errors import UsageError
 from layoutopt.runtimes.protocol import Job, RunFailure, Runtime
 from layoutopt.runtimes.worker import Loaded
 
-# multiprocessing would either fork a process that has threads, or run the user's main module again.
-_PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from layoutopt.runtimes.worker import serve; serve()"
+# multiprocessing would either fork a process that has threads, or run the user's main module again. The package is
+# entered without its __init__, which would import the whole optimiser and take longer than most measurements.
+_PROGRAM = """
+import sys, types
+package = sys.modules["layoutopt"] = types.ModuleType("layoutopt")
+package.__path__, sys.path[:] = sys.argv[1:2], sys.argv[2:]
+from layoutopt.runtimes.worker import serve
+serve()
+"""
 _ENVIRONMENT = {"ORT_DISABLE_TELEMETRY": "1", "RUST_BACKTRACE": "0"}
 _START_SECONDS = 60
 
@@ -57,8 +64,9 @@ class Child:
         self._process, self._loaded = None, set()
 
     def _start(self) -> None:
+        paths = [Path(__file__).parent.parent, *map(Path, sys.path)]
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _PROGRAM, *(str(Path(entry).absolute()) for entry in sys.path)],
+            [sys.executable, "-c", _PROGRAM, *(str(path.absolute()) for path in paths)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

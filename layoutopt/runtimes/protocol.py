@@ -51,3 +51,5 @@ class Runtime:
     load: Callable[[Job], Session]
     start: Callable[[], object] | None = None
     """Called once in each child. What it raises is no model's fault."""
+    may_use_halves: bool = False
+    """Whether it may compute a float32 model in fewer bits, as accelerators do."""

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-import onnx
-
 from layoutopt.runtimes.protocol import Job, Placement, Session
 from layoutopt.runtimes.providers import session_options
 
@@ -41,6 +39,7 @@ def devices() -> list[Any]:
 
 
 def load(chip: str, job: Job) -> Session:
+    import onnx
     import onnxruntime
     import onnxruntime_qnn as plugin
 

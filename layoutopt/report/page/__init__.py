@@ -4,6 +4,7 @@ from importlib import resources
 
 from layoutopt.graph.model import Graph
 from layoutopt.report.page import sections
+from layoutopt.report.page.chart import chart
 from layoutopt.report.page.drawing import draw
 from layoutopt.report.page.markup import Markup, lines, tag
 from layoutopt.report.page.steps import steps_after, steps_before
@@ -29,6 +30,8 @@ def render_page(title: str, original: Graph, optimised: Graph, report: Report) -
         sections.figures(report),
         sections.verdict(report),
         sections.notes(report),
+        chart(report.measurement),
+        sections.forms(report),
         tag("h2", "The graph"),
         draw(steps_before(original, optimised), steps_after(original, optimised, report), report),
         tag("p", _READING_AID, class_="small"),

@@ -1,9 +1,9 @@
 """The parts of the page that are words and figures."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from layoutopt.algebra import orders
 from layoutopt.report.page.markup import Markup, joined, lines, prose, tag
+from layoutopt.report.reasons import Remaining
 from layoutopt.report.report import Report
 from layoutopt.verification.results import counted
 
@@ -11,25 +11,12 @@ MAX_ROWS = 200
 
 
 def header(title: str, report: Report) -> Markup:
-    target = tag("p", "Target ", tag("code", report.target), f", for {report.runtime}. {_search(report)}")
-    return tag("header", tag("h1", title), target)
-
-
-def _search(report: Report) -> str:
-    if report.strategy == "forward":
-        return "The layouts come from one forward pass, and need not be optimal."
-    quality = "optimal over all candidates" if report.optimal else "the best found within the bound on effort"
-    return f"The layouts are {quality}."
+    purpose = f"chosen by {report.measurement.runtime}" if report.measurement else f"for {report.runtime}"
+    return tag("header", tag("h1", title), tag("p", "Target ", tag("code", report.target), f", {purpose}."))
 
 
 def figures(report: Report) -> Markup:
-    before, after = report.before, report.after
-    cards = (
-        _card("Transposes", before.transposes, after.transposes),
-        _card("Bytes that they move", before.bytes, after.bytes),
-        _card("Nodes", before.nodes, after.nodes),
-    )
-    return tag("div", *cards, class_="cards")
+    return tag("div", *(_card(*row) for row in report.figures()), class_="cards")
 
 
 def _card(title: str, before: int, after: int) -> Markup:
@@ -37,7 +24,7 @@ def _card(title: str, before: int, after: int) -> Markup:
         tag("div", class_=f"bar {side}", style=f"width:{100 * number / max(before, after, 1):.1f}%")
         for side, number in (("before", before), ("after", after))
     )
-    return tag("div", tag("h3", title), tag("p", f"{before:,} → ", tag("b", f"{after:,}")), *bars)
+    return tag("div", tag("h3", title.capitalize()), tag("p", f"{before:,} → ", tag("b", f"{after:,}")), *bars)
 
 
 def verdict(report: Report) -> Markup:
@@ -50,42 +37,29 @@ def verdict(report: Report) -> Markup:
 
 
 def notes(report: Report) -> Markup:
-    found = list(_notes(report))
+    checks = (part.notes for part in (report, report.verification, report.measurement) if part is not None)
+    found = [*report.remarks(), *(f"Note: {note}" for notes in checks for note in notes)]
     items = (tag("li", prose(note)) for note in found[:MAX_ROWS])
-    return joined(tag("ul", *items), _omitted(len(found), "note")) if found else joined()
+    return joined(tag("ul", *items), _omitted(len(found), "note"))
 
 
-def _notes(report: Report) -> Iterator[str]:
-    after = report.after
-    if after.wrapper_transposes:
-        kept = f"{after.transposes - after.wrapper_transposes:,} ({after.bytes - after.wrapper_bytes:,} bytes)"
-        wrappers = f"{after.wrapper_transposes:,} of the Transposes wrap channels-last operators"
-        yield f"{wrappers}; a runtime that cancels those keeps {kept}."
-    if report.sample_shapes:
-        shapes = ", ".join(f"`{name}` {list(shape)}" for name, shape in report.sample_shapes.items())
-        yield f"Bytes are counted at {shapes}."
-    for role, vectors in (("Input", report.inputs), ("Output", report.outputs)):
-        for name, vector in vectors.items():
-            if vector and vector != orders.identity(len(vector)):
-                yield f"{role} `{name}` is now the old one transposed by {list(vector)}."
-    yield from (
-        f"Note: {note}" for note in (*report.notes, *(report.verification.notes if report.verification else ()))
-    )
+def forms(report: Report) -> Markup:
+    rows = [(f"{form.count:,}", tag("code", form.name), form.description) for form in report.forms]
+    return lines(tag("h2", "Forms applied"), _table("forms", ("count", "family", "what"), rows)) if rows else joined()
 
 
 def reasons(report: Report) -> Markup:
-    rows = [
-        (
-            f"{count:,}",
-            f"{count * entry.bytes:,}",
-            tag("code", entry.tensor),
-            str(list(entry.perm)),
-            prose(entry.reason),
-        )
-        for count, entry in report.rows()
-    ]
-    table = _table("reasons", ("count", "bytes", "tensor", "perm", "reason"), rows)
-    return lines(tag("h2", "Why Transposes remain"), table if rows else tag("p", "No Transpose remains."))
+    headings = ("count", "bytes", "tensor", "perm", "reason")
+    real, wrappers = ([_reason(*row) for row in report.rows() if row[1].wrapper is kind] for kind in (False, True))
+    return lines(
+        tag("h2", "Why Transposes remain"),
+        _table("reasons", headings, real) if real else tag("p", "No Transpose remains."),
+        lines(tag("h2", "Wrappers"), _table("reasons", headings, wrappers)) if wrappers else "",
+    )
+
+
+def _reason(count: int, entry: Remaining) -> Sequence[str]:
+    return f"{count:,}", f"{count * entry.bytes:,}", tag("code", entry.tensor), str([*entry.perm]), prose(entry.reason)
 
 
 def hints(report: Report) -> Markup:

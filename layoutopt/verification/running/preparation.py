@@ -20,7 +20,7 @@ _EXACT_IN_FLOAT32 = 2**24  # the `seed` attribute is a float
 
 
 def prepare_pair(a: Source, b: Source, seed: int) -> tuple[Program, Program]:
-    draws = [[node for node in all_nodes(source.proto) if _is_random(node)] for source in (a, b)]
+    draws = [[node for node in all_nodes(source.proto) if is_random(node)] for source in (a, b)]
     shared = {node.output[0] for node in draws[0]} & {node.output[0] for node in draws[1]}
     return _prepare(a, seed, shared), _prepare(b, seed, shared)
 
@@ -40,9 +40,7 @@ def _prepare(source: Source, seed: int, shared_draws: set[str]) -> Program:
             node.domain = ""
     for body in [body for node in nodes for body in subgraphs(node)]:
         _tidy(body)
-    draws = [
-        node for node in nested_nodes([*nodes, *(n for f in header.functions for n in f.node)]) if _is_random(node)
-    ]
+    draws = [node for node in nested_nodes([*nodes, *(n for f in header.functions for n in f.node)]) if is_random(node)]
     _seed(draws, seed, shared_draws)
     return Program(
         header=header,
@@ -116,7 +114,7 @@ def forget_free_sizes(kind: onnx.TypeProto) -> None:
             dim.Clear()
 
 
-def _is_random(node: onnx.NodeProto) -> bool:
+def is_random(node: onnx.NodeProto) -> bool:
     may_train = node.op_type == "Dropout" and len(node.input) > 2
     return node.domain in ("", "ai.onnx") and bool(node.output) and (node.op_type in _RANDOM or may_train)
 

@@ -1,0 +1,69 @@
+"""What a runtime made of some models, as plain data."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any
+
+ORIGINAL = "the original"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One model. What could not be told is None."""
+
+    name: str
+    cost: float | None
+    ratio: float | None
+    """Its cost over the first model's."""
+    loads: bool
+    agrees: bool | None
+    """Whether its values are onnxruntime's."""
+    on_cpu: int | None
+    partitions: int | None
+    problem: str | None
+    """Why it has no cost, or is out of the contest."""
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """docs/measuring.md describes the fields."""
+
+    runtime: str
+    unit: str
+    tried: tuple[Reading, ...]
+    input_shapes: dict[str, tuple[int, ...]]
+    notes: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        plain: dict[str, Any] = json.loads(json.dumps(asdict(self)))
+        return plain
+
+    def spell(self, cost: float) -> str:
+        return f"{cost:,.0f} {self.unit}" if abs(cost) >= 1000 else f"{cost:.4g} {self.unit}"
+
+
+@dataclass(frozen=True)
+class Contest(Measurement):
+    """A measurement that chose the result. The original is the first of `tried`."""
+
+    before: float | None
+    after: float | None
+    winner: str
+
+    @property
+    def keeps_the_original(self) -> bool:
+        return self.winner == ORIGINAL
+
+    def summary(self) -> str:
+        original = self.tried[0]
+        if self.keeps_the_original and original.problem:
+            return f"no contestant is fit for {self.runtime}, so the original is kept, although it {original.problem}"
+        if self.keeps_the_original or self.after is None:
+            return f"no contestant clearly beats the original in {self.runtime}, so the original is kept"
+        if original.problem or self.before is None:
+            after = self.spell(self.after)
+            return f"the result works in {self.runtime}, at {after}, whereas the original {original.problem}"
+        share = f", {self.after / self.before:.2f} of the original's cost" if self.after > 0 else ""
+        how = "estimated by" if self.unit == "cycles" else "measured in"
+        return f"{how} {self.runtime}: {self.spell(self.before)} before and {self.spell(self.after)} after{share}"

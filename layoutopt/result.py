@@ -1,0 +1,118 @@
+"""What `optimize` returns."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import onnx
+
+from layoutopt import files, pipeline
+from layoutopt.algebra import orders
+from layoutopt.algebra.orders import PermuteVector
+from layoutopt.algebra.sizes import fixed, sample
+from layoutopt.files import Draft, Source
+from layoutopt.graph.model import Value
+from layoutopt.graph.writing import write
+from layoutopt.pipeline import Options, Outcome
+from layoutopt.report.growth import growth_notes
+from layoutopt.report.report import FileBytes, Form, Report
+from layoutopt.targets.forms import FAMILIES
+
+PathLike = str | os.PathLike[str]
+_AS_IT_WAS = "the model's layouts are left as they were"
+
+
+def draft_of(source: Source, options: Options, outcome: Outcome) -> Draft:
+    """If nothing is to change, that is the model as it came, down to the order of its nodes."""
+    target, interface = options.target, options.interface
+    is_inlined = target.inline and len(source.proto.functions) > 0
+    if target.optimise or is_inlined or interface.changes_layouts or interface.fix_shapes:
+        return replace(write(outcome.graph), source=source)
+    return Draft.of(source)
+
+
+class Result:
+    """An optimised model. Its weights stay where they were until it is saved or `model` is read."""
+
+    def __init__(self, source: Source, options: Options, outcome: Outcome) -> None:
+        self._options, self._graph = options, outcome.graph
+        self._draft = draft_of(source, options, outcome)
+        self.report = _report_on(outcome, options, self._draft)
+        self.target = options.target
+        """Gives this model again, also where it was found by measuring."""
+
+    @cached_property
+    def model(self) -> onnx.ModelProto:
+        """A model of your own, with all weights in memory. Changing it does not change what `save` writes."""
+        return self._draft.to_model()
+
+    def save(
+        self,
+        path: PathLike,
+        *,
+        external_data: bool = False,
+        force: bool = False,
+        report: PathLike | None = None,
+        profile: PathLike | None = None,
+    ) -> None:
+        """Write the model, and with it the `report` as a page and the target as a `profile`: all of them or none.
+
+        Weights go to `<path>.data` with `external_data`, if the input had external data, or above 2 GB. Writing over
+        the input takes `force`.
+        """
+        wanted = [(report, self._page), (profile, self.target.to_profile)]
+        companions = [(Path(name), make().encode()) for name, make in wanted if name is not None]
+        size = self._draft.save(path, external_data=external_data, force=force, companions=companions)
+        self.report = replace(self.report, file_bytes=replace(self.report.file_bytes, after=size))
+
+    def save_report(self, path: PathLike) -> None:
+        """Write the report as one HTML page that needs nothing else."""
+        self._save_text(Path(path), self._page())
+
+    def save_profile(self, path: PathLike) -> None:
+        """Write `target` as a profile."""
+        self._save_text(Path(path), self.target.to_profile())
+
+    def _save_text(self, path: Path, text: str) -> None:
+        files.check_companions([path], self._draft.source)
+        files.write_atomically(path, text.encode())
+
+    def _page(self) -> str:
+        from layoutopt.report.page import render_page  # few runs need it
+
+        source = self._draft.source
+        title = source.path.name if source.path else source.proto.graph.name
+        return render_page(title, pipeline.read_graph(source, self._options), self._graph, self.report)
+
+
+def _report_on(outcome: Outcome, options: Options, draft: Draft) -> Report:
+    """Without hints, verification, measurement and time."""
+    main, target, interface = outcome.graph.main, options.target, options.interface
+    inputs = [value for value, _ in main.inputs if not value.weight]
+    old_size, new_size = draft.source.file_bytes or Draft.of(draft.source).estimated_bytes(), draft.estimated_bytes()
+    implied, implied_bytes = outcome.implied
+    return Report(
+        target=target.name,
+        runtime=target.runtime,
+        strategy=options.strategy,
+        optimal=outcome.optimal,
+        verified=False,
+        before=replace(outcome.before, implied_transposes=implied, implied_bytes=implied_bytes),
+        after=outcome.after,
+        inputs=_vectors(inputs, interface.input_vectors),
+        outputs=_vectors([value for value, _ in main.outputs], interface.output_vectors),
+        sample_shapes={v.name: tuple(map(sample, v.shape)) for v in inputs if v.shape and not fixed(v.shape)},
+        remaining=tuple(entry if target.optimise else replace(entry, reason=_AS_IT_WAS) for entry in outcome.remaining),
+        hints=(),
+        notes=(*outcome.notes, *growth_notes(draft, old_size, new_size)),
+        verification=None,
+        seconds=0,
+        file_bytes=FileBytes(old_size, new_size),
+        forms=tuple(Form(name, count, FAMILIES[name].description) for name, count in outcome.forms.most_common()),
+    )
+
+
+def _vectors(values: list[Value], changed: Mapping[str, PermuteVector]) -> dict[str, PermuteVector | None]:
+    return {v.name: changed.get(v.name, None if v.shape is None else orders.identity(len(v.shape))) for v in values}

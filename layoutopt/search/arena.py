@@ -1,0 +1,120 @@
+"""Where models meet a runtime: each is loaded and checked once, and then they run in turns."""
+
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from layoutopt.files import Draft, scratch_folder
+from layoutopt.runtimes.child import Child
+from layoutopt.runtimes.protocol import Job, Placement, RunFailure, Runtime
+from layoutopt.search.margins import is_lopsided, is_steady
+from layoutopt.search.samples import Sample
+
+WRONG = "gives other values than onnxruntime"
+_STEADY_ROUNDS = 3
+
+
+@dataclass(eq=False)
+class Entrant:
+    name: str
+    model: Draft | Path
+    job: Job
+    cost: float | None = None
+    agrees: bool | None = None
+    outputs: list[Any] | None = None
+    placement: Placement | None = None
+    problem: str | None = None
+    seconds_to_load: float = 0
+    seconds_to_run: float = 0
+
+
+class Pace(NamedTuple):
+    """A race takes at least this many rounds, and if it is timed, this long."""
+
+    rounds: int
+    seconds: float
+    may_end_early: bool = False
+
+
+class Dropout(Exception):
+    """An entrant that ran before failed in a race."""
+
+    def __init__(self, entrant: Entrant, failure: RunFailure) -> None:
+        super().__init__(str(failure))
+        self.entrant = entrant
+
+
+class Arena:
+    def __init__(self, runtime: Runtime, folder: Path, time_limit: float) -> None:
+        self.runtime, self.child = runtime, Child(runtime, folder, time_limit)
+        self.entrants: list[Entrant] = []
+        self._folder = folder
+
+    def enter(self, name: str, model: Draft | Path, sample: Sample) -> Entrant:
+        """Whatever the model does to the runtime ends up in `problem`."""
+        folder = self._folder / str(len(self.entrants))
+        path = model if isinstance(model, Path) else folder / "model.onnx"
+        entrant = Entrant(name, model, Job(path, folder, sample.feeds, sample.names))
+        self.entrants.append(entrant)
+        self._stage(entrant)
+        try:
+            start = time.monotonic()
+            entrant.outputs, entrant.placement = self.child.load(entrant.job)
+            loaded = time.monotonic()
+            entrant.cost = self.child.cost(entrant.job)
+            entrant.seconds_to_load, entrant.seconds_to_run = loaded - start, time.monotonic() - loaded
+        except RunFailure as failure:
+            entrant.problem = str(failure)
+        else:
+            entrant.agrees = sample.agrees_with(entrant.outputs)
+            entrant.problem = WRONG if entrant.agrees is False else None
+        return entrant
+
+    def race(self, entrants: Sequence[Entrant], pace: Pace, most_seconds: float) -> list[list[float]]:
+        """Each entrant's costs. Taking turns spreads the machine's moods evenly. Raises Dropout."""
+        is_timed = self.runtime.method == "time"
+        costs = [[self._cost(entrant)] for entrant in entrants]  # may have to load, so the clock starts after it
+        start = time.monotonic()
+        while (elapsed := time.monotonic() - start) < most_seconds:
+            rounds = len(costs[0])
+            if rounds >= pace.rounds and (elapsed >= pace.seconds or not is_timed):
+                break
+            if rounds >= _STEADY_ROUNDS and all(map(is_steady, costs)):
+                break
+            if pace.may_end_early and rounds >= pace.rounds and is_lopsided(costs):
+                break
+            for entrant, own in zip(entrants, costs, strict=True):
+                own.append(self._cost(entrant))
+        return costs
+
+    def retire(self, entrant: Entrant) -> None:
+        """Frees its memory and its files. It can still race."""
+        self.child.drop(entrant.job)
+        shutil.rmtree(entrant.job.folder, ignore_errors=True)
+
+    def _cost(self, entrant: Entrant) -> float:
+        self._stage(entrant)
+        try:
+            return self.child.cost(entrant.job)
+        except RunFailure as failure:
+            raise Dropout(entrant, failure) from None
+
+    def _stage(self, entrant: Entrant) -> None:
+        entrant.job.folder.mkdir(exist_ok=True)
+        if isinstance(entrant.model, Draft) and not entrant.job.model.exists():
+            entrant.model.save_for_now(entrant.job.model)
+
+
+@contextmanager
+def arena_for(runtime: Runtime, time_limit: float) -> Iterator[Arena]:
+    """Leaves neither a process nor a file."""
+    with scratch_folder() as folder:
+        arena = Arena(runtime, folder, time_limit)
+        try:
+            yield arena
+        finally:
+            arena.child.stop()

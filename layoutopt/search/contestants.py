@@ -1,0 +1,81 @@
+"""The results that a contest may try, the likeliest first."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from layoutopt.pipeline import Options, Outcome
+from layoutopt.targets.target import Target
+
+_NEAR_MISS = 1.15
+"""A switch that lost by less than this factor may win beside one that was found later."""
+
+
+class Attempt(NamedTuple):
+    options: Options
+    start: Target
+    """The target before any family was switched."""
+
+    @property
+    def name(self) -> str:
+        return self.options.target.name
+
+    def switched(self, family: str) -> "Attempt":
+        """Named as in `qnn +one -other`."""
+        target = Target.load(self.options.target, forms={family: not self.options.target.uses(family)})
+        changed = [other for other in target.forms if target.uses(other) != self.start.uses(other)]
+        name = " ".join([self.start.name, *(f"{'+' if target.uses(other) else '-'}{other}" for other in changed)])
+        return Attempt(replace(self.options, target=replace(target, name=name)), self.start)
+
+
+@dataclass(frozen=True, eq=False)
+class Contestant:
+    attempt: Attempt
+    outcome: Outcome
+
+    def families(self, *, off_first: bool) -> list[str]:
+        """Those whose switch could change the result. One that is on and was never applied cannot."""
+        target, outcome = self.attempt.options.target, self.outcome
+        to_add = [family for family in sorted(outcome.offered) if not target.uses(family)]
+        to_drop = [family for family, _ in outcome.forms.most_common() if target.uses(family)]
+        return to_drop + to_add if off_first else to_add + to_drop
+
+
+class Climb:
+    """Each target, and then the best so far with one family switched. A switch that wins stays for all later ones.
+
+    Whoever iterates reports how each attempt fared, before asking for the next.
+    """
+
+    def __init__(self, options: Options, targets: Sequence[Target], *, is_thorough: bool) -> None:
+        self.best: Contestant | None = None
+        self.is_ahead = False
+        """Whether the best is cheaper than the original. If not, one of its own families is likely to blame."""
+        self.waiting = len(targets)
+        self._first = [Attempt(replace(options, target=target, survey=True), target) for target in targets]
+        self._is_thorough = is_thorough
+        self._tried: dict[str, tuple[Contestant | None, float]] = {}
+        self._ratio = 1.0
+
+    def __iter__(self) -> Iterator[Attempt]:
+        for attempt in self._first:
+            self.waiting -= 1
+            yield attempt
+        while self.best and (families := self._families(self.best)):
+            self.waiting, self._ratio = len(families) - 1, 1.0
+            yield self.best.attempt.switched(families[0])
+            self._tried[families[0]] = self.best, self._ratio
+
+    def won(self, contestant: Contestant, *, is_ahead: bool) -> None:
+        self.best, self.is_ahead = contestant, is_ahead
+        self._ratio = _NEAR_MISS  # Taking it back is no likely gain.
+
+    def lost(self, ratio: float) -> None:
+        """`ratio` is its cost over the best one's."""
+        self._ratio = ratio
+
+    def _families(self, best: Contestant) -> list[str]:
+        families = best.families(off_first=not self.is_ahead)
+        ratios = {family: ratio for family, (beside, ratio) in self._tried.items() if beside is not best}
+        again = [family for family in families if self._is_thorough and ratios.get(family, _NEAR_MISS) < _NEAR_MISS]
+        return [family for family in families if family not in self._tried] + sorted(again, key=ratios.__getitem__)

@@ -1,0 +1,46 @@
+"""From what happened in an arena to what is reported."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from layoutopt.errors import CannotMeasureError
+from layoutopt.report.measurement import Measurement, Reading
+from layoutopt.search.arena import Arena, Entrant
+
+_CAVEATS = {
+    "estimate": "cycles are the compiler's estimates, and leave out what stays on the CPU; values cannot be checked",
+    "command": "a command shows no values, so none were checked where it runs",
+}
+
+
+def measurement_of(arena: Arena, notes: Iterable[str] = ()) -> Measurement:
+    """Raises CannotMeasureError if no model has a cost."""
+    runtime, first = arena.runtime, arena.entrants[0]
+    if all(entrant.cost is None for entrant in arena.entrants):
+        raise CannotMeasureError(f"no model gets a cost in {runtime.name}: {first.name} {first.problem}")
+    readings = tuple(_reading(entrant, first.cost) for entrant in arena.entrants)
+    shapes = {name: value.shape for name, value in first.job.feeds.items() if isinstance(value, np.ndarray)}
+    return Measurement(runtime.name, runtime.unit, readings, shapes, tuple(dict.fromkeys([*_caveats(arena), *notes])))
+
+
+def _reading(entrant: Entrant, first_cost: float | None) -> Reading:
+    cost, placement = entrant.cost, entrant.placement
+    return Reading(
+        name=entrant.name,
+        cost=cost,
+        ratio=cost / first_cost if cost is not None and first_cost is not None and first_cost > 0 else None,
+        loads=cost is not None,
+        agrees=entrant.agrees,
+        on_cpu=placement.on_cpu if placement else None,
+        partitions=placement.partitions if placement else None,
+        problem=entrant.problem,
+    )
+
+
+def _caveats(arena: Arena) -> Iterator[str]:
+    if caveat := _CAVEATS.get(arena.runtime.method):
+        yield caveat
+    if doubtful := [entrant.name for entrant in arena.entrants if entrant.placement and entrant.placement.uncosted]:
+        names = doubtful[0] + (f" and {len(doubtful) - 1} more" if doubtful[1:] else "")
+        yield f"the compiler has no cost for some operators in {names}, which makes that estimate doubtful"

@@ -1,0 +1,69 @@
+"""What each of several models costs in a runtime."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from layoutopt.files import Draft, Source
+from layoutopt.files.reading import is_binary
+from layoutopt.interface import Interface, ports
+from layoutopt.report.measurement import Measurement
+from layoutopt.runtimes.protocol import Runtime
+from layoutopt.search.arena import Arena, Dropout, Pace, arena_for
+from layoutopt.search.effort import Effort
+from layoutopt.search.readings import measurement_of
+from layoutopt.search.samples import draw_sample
+
+log = logging.getLogger(__name__)
+_ROUNDS, _SECONDS_EACH = 7, 0.5
+
+
+class Subject(NamedTuple):
+    name: str
+    source: Source
+    interface: Interface
+
+
+def survey(subjects: Sequence[Subject], runtime: Runtime, effort: Effort) -> Measurement:
+    notes: list[str] = []
+    with arena_for(runtime, effort.time_limit) as arena:
+        for index, (name, source, interface) in enumerate(subjects):
+            log.info("measuring %s", name, extra={"progress": index / (len(subjects) + 1)})
+            first_feeds = arena.entrants[0].job.feeds if index else {}
+            sample = draw_sample(source, _at_the_same_sizes(interface, source, first_feeds), runtime)
+            entrant = arena.enter(name, _as_given(source), sample)
+            entrant.outputs = None
+            notes += sample.notes
+        log.info("running the models in turns", extra={"progress": len(subjects) / (len(subjects) + 1)})
+        _race_all(arena, effort)
+        return measurement_of(arena, notes)
+
+
+def _as_given(source: Source) -> Draft | Path:
+    return source.path if source.path and is_binary(source.path) else Draft.of(source)
+
+
+def _at_the_same_sizes(interface: Interface, source: Source, feeds: Mapping[str, object]) -> Interface:
+    """Costs compare only at equal sizes, so a model takes the first one's wherever they fit."""
+    shapes = {
+        name: array.shape
+        for name, kind in ports.declared_inputs(source.proto).items()
+        if isinstance(array := feeds.get(name), np.ndarray) and ports.fits(array.shape, ports.dims_of(name, kind))
+    }
+    return replace(interface, input_shapes=shapes | interface.sample_shapes)
+
+
+def _race_all(arena: Arena, effort: Effort) -> None:
+    while arena.runtime.method != "estimate" and (running := [e for e in arena.entrants if e.cost is not None]):
+        try:
+            costs = arena.race(running, Pace(_ROUNDS, _SECONDS_EACH * len(running)), effort.left / 2)
+        except Dropout as dropout:
+            dropout.entrant.cost, dropout.entrant.problem = None, str(dropout)
+        else:
+            for entrant, own in zip(running, costs, strict=True):
+                entrant.cost = min(own)
+            return
