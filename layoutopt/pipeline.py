@@ -8,7 +8,7 @@ from layoutopt.graph.model import Graph
 from layoutopt.graph.reading import read
 from layoutopt.graph.tidying import drop_unread
 from layoutopt.passes.counting import count_after, count_before, give_reasons
-from layoutopt.passes.folding import fold_transposed_constants
+from layoutopt.passes.folding import fold_all_constants, fold_transposed_constants
 from layoutopt.passes.functions import open_functions, open_our_functions
 from layoutopt.passes.interface import change_layouts, restore_names
 from layoutopt.passes.layouts import choose_layouts, choose_with_patterns
@@ -32,6 +32,7 @@ PASSES = [
     Pass(change_layouts),
     until_stable(
         *substitutions(Stage.SIMPLIFY),
+        Pass(fold_all_constants, needs=Fact.ALL),
         *substitutions(Stage.EARLY),
         Pass(wrap),
         Pass(fold_transposed_constants, needs=Fact.ALL),

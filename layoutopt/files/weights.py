@@ -1,9 +1,12 @@
-"""A constant as a source plus pending moves, read only when it is needed."""
+"""A constant as a source plus pending steps, read only when it is needed."""
+
+from __future__ import annotations
 
 import copy
 import math
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,12 +22,6 @@ SMALL_BYTES = 1024
 _CHEAP_COPY_BYTES = 1 << 20
 
 
-class _Move(NamedTuple):
-    factors: tuple[int, ...]
-    perm: tuple[int, ...]
-    shape: tuple[int, ...]
-
-
 class Weight:
     """Never changes, and never changes the tensor that it reads from."""
 
@@ -35,10 +32,10 @@ class Weight:
         self.nbytes: int = raw_length(tensor)
         self._tensor = tensor
         self._folder = folder
-        self._moves: tuple[_Move, ...] = ()
+        self._steps: tuple[Callable[[NDArray[Any]], NDArray[Any]], ...] = ()
 
     @classmethod
-    def of(cls, array: NDArray[Any]) -> Self:
+    def of(cls, array: NDArray[Any]) -> Weight:
         return cls(_tensor_of(np.asarray(array)), None)
 
     @property
@@ -46,20 +43,26 @@ class Weight:
         """The tensor that it reads from: the same object for all layouts of one weight."""
         return self._tensor
 
-    def moved(self, factors: tuple[int, ...], perm: tuple[int, ...], shape: tuple[int, ...]) -> Self:
+    def moved(self, factors: tuple[int, ...], perm: tuple[int, ...], shape: tuple[int, ...]) -> Weight:
         """Lazily, `array.reshape(factors).transpose(perm).reshape(shape)`."""
         if shape == self.shape and perm == tuple(range(len(perm))):
             return self
+        return self.mapped(lambda array: array.reshape(factors).transpose(perm).reshape(shape), shape)
+
+    def mapped(self, step: Callable[[NDArray[Any]], NDArray[Any]], shape: tuple[int, ...] | None = None) -> Weight:
+        """Lazily, `step(array)`, which has the same type and, unless one is given, the same shape."""
         result = copy.copy(self)
-        result.shape = tuple(shape)
-        result._moves = (*self._moves, _Move(factors, perm, shape))
+        result.shape = self.shape if shape is None else tuple(shape)
+        result.size = math.prod(result.shape)
+        result.nbytes = raw_length(TensorProto(data_type=self.dtype, dims=result.shape))
+        result._steps = (*self._steps, step)
         return result
 
     def array(self) -> NDArray[Any]:
         """Reads the values afresh. The array may be read-only."""
         array = self._stored_array()
-        for factors, perm, shape in self._moves:
-            array = array.reshape(factors).transpose(perm).reshape(shape)
+        for step in self._steps:
+            array = step(array)
         return array
 
     def check(self) -> None:
@@ -72,7 +75,7 @@ class Weight:
 
     def raw_bytes(self) -> bytes:
         """The values as `raw_data` and data files hold them."""
-        if not self._moves and (stored := self._stored_bytes()) is not None:
+        if not self._steps and (stored := self._stored_bytes()) is not None:
             return stored
         return numpy_helper.from_array(self.array()).raw_data
 
@@ -82,7 +85,7 @@ class Weight:
 
     def write_into(self, target: TensorProto) -> None:
         """Makes `target` this tensor, with its values inline. It keeps its name."""
-        if self._moves:
+        if self._steps:
             self._write_with_notes(target, _tensor_of(self.array()))
         elif is_external(self._tensor):
             self.describe_in(target)
@@ -116,7 +119,7 @@ class Weight:
         if self.dtype == TensorProto.STRING or not self._tensor.HasField("raw_data"):
             return None
         data = self._tensor.raw_data
-        self._expect(len(data), self.nbytes, "bytes")
+        self._expect(len(data), raw_length(self._tensor), "bytes")
         return data
 
     def _check_length(self) -> None:

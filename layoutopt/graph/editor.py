@@ -3,11 +3,23 @@
 from collections.abc import Sequence
 from typing import Any
 
+from layoutopt.algebra.orders import permute
 from layoutopt.algebra.sizes import Shape
 from layoutopt.graph.builder import Builder
 from layoutopt.graph.index import Index
 from layoutopt.graph.model import Node, Value
 from layoutopt.graph.tidying import drop_unread, in_running_order
+
+
+def reshape_target(old: Shape, new: Shape) -> list[int] | None:
+    """A constant target that is right at every size, 0 included, if there is one."""
+    if 0 in new:
+        return None
+    symbolic = [axis for axis, size in enumerate(new) if not isinstance(size, int)]
+    is_copied = all(old[axis : axis + 1] == new[axis : axis + 1] for axis in symbolic)
+    if not is_copied and len(symbolic) > 1:
+        return None
+    return [size if isinstance(size, int) else 0 if is_copied else -1 for size in new]
 
 
 class Editor(Builder):
@@ -34,12 +46,24 @@ class Editor(Builder):
         return result
 
     def reshape(self, value: Value, shape: Shape) -> Value:
-        """One size may be symbolic."""
+        """For shapes that `reshape_target` can spell."""
         if value.shape == shape:
             return value
-        numbers = [size if isinstance(size, int) else -1 for size in shape]
-        assert numbers.count(-1) <= 1 and 0 not in numbers
-        return self.add("Reshape", [value, self.integers(numbers, "shape")], shape=shape)
+        target = reshape_target(value.shape or (), shape)
+        assert target is not None
+        return self.add("Reshape", [value, self.integers(target, "shape")], shape=shape)
+
+    def transpose(self, value: Value, perm: Sequence[int]) -> Value:
+        if list(perm) == sorted(perm):
+            return value
+        return self.add("Transpose", [value], shape=permute(value.shape or (), tuple(perm)), perm=list(perm))
+
+    def like(self, node: Node, inputs: Sequence[Value | None], shape: Shape | None, **changes: Any) -> Value:
+        """The same operator on other inputs."""
+        result = self.add(node.op_type, inputs, shape=shape)
+        twin, result.dtype = self.scope.nodes[-1], node.result.dtype
+        twin.attributes, twin.domain, twin.proto = node.attributes.replace(**changes), node.domain, node.proto
+        return result
 
     def set_input(self, node: Node, slot: int, value: Value | None) -> None:
         node.inputs += [None] * (slot + 1 - len(node.inputs))

@@ -33,6 +33,11 @@ class Index:
         readers = self.readers[value]
         return readers[0] if len(readers) == 1 and value not in self.exported else None
 
+    def data_readers(self, value: Value) -> list[Node | None]:
+        """Those that look at more than its sizes. None stands for the world outside its graph."""
+        readers: list[Node | None] = [node for node in self.readers[value] if not node.is_a("Shape", "Size")]
+        return readers + [None] * (value in self.exported)
+
     def is_closed(self, nodes: Iterable[Node], results: Iterable[Value]) -> bool:
         """Whether nothing but these results is seen outside the group."""
         group = set(nodes)

@@ -13,6 +13,7 @@ from typing import TypeAlias
 
 from layoutopt.graph.model import Node, Value
 
+RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _COMMUTATIVE = frozenset({"Add", "Mul", "Max", "Min", "And", "Or", "Equal"})
 
 

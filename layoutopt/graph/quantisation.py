@@ -1,8 +1,11 @@
 """Questions about QuantizeLinear and DequantizeLinear nodes."""
 
+from collections.abc import Iterable
+
 from onnx import TensorProto
 
 from layoutopt.graph.dtypes import QUANTISED
+from layoutopt.graph.index import Index
 from layoutopt.graph.model import Node, Value
 
 
@@ -24,6 +27,16 @@ def round_trip_parameters(node: Node) -> tuple[float, int] | None:
         return None
     step = float(scale.weight.array().item())
     return (step, int(zero.weight.array().item()) if zero and zero.weight else 0) if 1e-30 < step < 1e30 else None
+
+
+def borders_quantisers(nodes: Iterable[Node], index: Index) -> bool:
+    """Whether any of them belongs to a quantised group, which a runtime fuses only as it stands."""
+    for node in nodes:
+        makers = [value.producer for value in node.inputs if value and value.producer]
+        readers = [reader for value in node.outputs if value for reader in index.readers[value]]
+        if any(other.op_type in ("QuantizeLinear", "DequantizeLinear") for other in makers + readers):
+            return True
+    return False
 
 
 def codes_behind(value: Value) -> Value | None:

@@ -1,4 +1,4 @@
-"""Computes ahead of time what a Transpose reads, where that depends on constants alone.
+"""Computes ahead of time what depends on constants alone: what a Transpose reads or, with `tidy`, everything.
 
 A resized position embedding or an attention mask is then a constant, and a constant takes any layout for free.
 """
@@ -14,6 +14,7 @@ from layoutopt.graph.model import Array, Graph, Node, Value
 from layoutopt.graph.tidying import drop_unread
 from layoutopt.passes.runner import Work
 from layoutopt.runtimes.reference import REFERENCE, RunError
+from layoutopt.substitutions.tidy import TIDY
 
 log = logging.getLogger(__name__)
 MAX_BYTES = 4 << 20
@@ -22,17 +23,31 @@ _NOT_TO_FOLD = ("Random", "Bernoulli", "Multinomial", "Dropout", "Dequantize", "
 
 
 def fold_transposed_constants(work: Work) -> bool:
-    graph = work.graph
-    computed: set[Value] = set()
-    wanted: dict[Value, Node] = {}
+    computed = _computed(work.graph)
+    operands = [node.input(0) for node in work.index.nodes(["Transpose"])]
+    return _fold(work, [v for v in operands if v and v in computed and not computed[v].is_a("Transpose")], computed)
+
+
+def fold_all_constants(work: Work) -> bool:
+    if not work.options.target.uses(TIDY.name):
+        return False
+    computed = _computed(work.graph)
+    readers = work.index.readers
+    last = [value for value in computed if not all(any(v in computed for v in r.outputs) for r in readers[value])]
+    return _fold(work, [value for value in last if value not in work.index.exported], computed)
+
+
+def _computed(graph: Graph) -> dict[Value, Node]:
+    """What depends on constants alone, each with its maker."""
+    computed: dict[Value, Node] = {}
     for node in graph.main.nodes:
-        if not all(value is None or value in computed or _is_leaf(value) for value in node.inputs):
-            continue
-        value = node.input(0) if node.is_a("Transpose") and node.input(0) in computed else None
-        if value and value.producer and value.dtype in FLOATS | INDICES and not value.producer.is_a("Transpose"):
-            wanted[value] = value.producer
-        if _is_foldable(node):
-            computed.add(node.result)
+        if all(value is None or value in computed or _is_leaf(value) for value in node.inputs) and _is_foldable(node):
+            computed[node.result] = node
+    return computed
+
+
+def _fold(work: Work, values: list[Value], makers: dict[Value, Node]) -> bool:
+    graph, wanted = work.graph, {value: makers[value] for value in values if value.dtype in FLOATS | INDICES}
     arrays = _evaluate(graph, list(wanted)) if wanted and work.options.target.optimise else []
     for (value, producer), array in zip(wanted.items(), arrays, strict=False):
         producer.outputs = [None]

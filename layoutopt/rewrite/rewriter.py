@@ -11,14 +11,13 @@ from layoutopt.choice.space import Space
 from layoutopt.choice.views import View
 from layoutopt.graph.attributes import Attributes
 from layoutopt.graph.builder import Builder
+from layoutopt.graph.matching import RESHAPES
 from layoutopt.graph.model import Graph, Node, Scope, Value
 from layoutopt.graph.tidying import drop_unread, make_names_unique
 from layoutopt.rewrite.job import NodeJob
 from layoutopt.rewrite.parameters import ParameterEditor
 from layoutopt.rewrite.store import Store
 from layoutopt.rules.frames import Frame, Layout
-
-_RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 
 
 def rewrite(plan: Plan) -> Graph:
@@ -170,7 +169,7 @@ class _Rewriter:
                 result = copy.add_output(value.name, value.dtype, value.shape)
                 result.weight = value.weight
                 store.put(value, LOGICAL, result)
-        if node.is_a(*_RESHAPES) and all(copy.inputs[:1] + copy.outputs):
+        if node.is_a(*RESHAPES) and all(copy.inputs[:1] + copy.outputs):
             store.sizes.note_reshape(copy.result, copy.operand())
         elif node.is_a("QuantizeLinear") and all(copy.inputs[:1] + copy.outputs):
             store.sizes.prefer(copy.result, copy.operand())
