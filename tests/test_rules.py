@@ -16,7 +16,11 @@ from onnx.reference import ReferenceEvaluator
 
 import layoutopt
 from layoutopt.rules.registry import RULES
+from layoutopt.variants.hazards import HAZARDS
 
+ANY_FORM = layoutopt.Target.load(
+    "nchw", forms={hazard.family.name: True for hazard in HAZARDS} | {"gemm_on_transposed_data": True}
+)
 DOMAINS = ("com.microsoft", "layoutopt.ops")
 
 
@@ -144,8 +148,6 @@ EXAMPLES = [
     example("y = MatMul(x, x2)", opset=9, inputs="float[3,4] x, float[4,3] x2"),
     example("y = Gemm<transA=1, alpha=2.0>(x, x2, w)", inputs="float[3,3] x, float[3,3] x2", w=(3,)),
     example("y = MatMulInteger(x, w)", free=False, inputs=BYTES, w=np.arange(8, dtype=np.uint8).reshape(4, 2)),
-    example('y = Einsum<equation="...ij,...jk">(x, x2)', inputs="float[2,3,4] x, float[2,4,3] x2", free=False),
-    example('y = Einsum<equation="abcd,dc->dba">(x, w)', w=(4, 3)),
     example("y = QuantizeLinear<axis=-1>(x, s)", s=floats(0.1, 0.2, 0.3, 0.4)),
     example("y = DequantizeLinear<axis=3, block_size=2>(x, s)", opset=21, inputs=BYTES, s=(2, 3, 3, 2)),
     example("y, scale, point = DynamicQuantizeLinear(x)"),
@@ -197,7 +199,7 @@ def test_an_operator_in_every_permutation(example):
     for vector in permutations(range(rank)):
         inputs = {value.name: vector for value in model.graph.input if value.name[0] == "x"}
         same_rank = {value.name: vector for value in model.graph.output if rank_of(value) == rank}
-        result = optimise(through_transposes(model, inputs, same_rank), target="nchw")
+        result = optimise(through_transposes(model, inputs, same_rank), target=ANY_FORM)
         if example.free:
             # Where the rank changes the result is wanted as it was, which may take one Transpose, on the result.
             assert transposes(result) <= (result_rank != rank), vector

@@ -9,6 +9,7 @@ from layoutopt.choice.candidates import Port
 from layoutopt.graph.model import Graph
 from layoutopt.rules.frames import Frame, Layout
 from layoutopt.targets.target import Target
+from layoutopt.variants.hazards import HAZARDS
 from layoutopt.variants.variant import Limits
 
 
@@ -27,7 +28,16 @@ def batch_size(graph: Graph) -> Size | None:
     return None if first == 1 else first
 
 
-def stays_on_the_last_axis(frame: Frame, layout: Layout) -> bool:
+def is_safe(op_type: str, frame: Frame, layout: Layout, own: Frame | None, target: Target) -> bool:
+    """Whether the target's runtimes take the operator in this layout, if they took it as it was."""
+    if op_type in target.last_axis and not _is_on_the_last_axis(frame, layout):
+        # Where kernels have a price, one that was off the last axis already may move as that price says.
+        return bool(target.kernel_costs and own and not _is_on_the_last_axis(own, own.own_layout))
+    hazards = [hazard for hazard in HAZARDS if op_type in hazard.of and not target.uses(hazard.family.name)]
+    return not own or all(h.risk(frame, layout) in (None, h.risk(own, own.own_layout)) for h in hazards)
+
+
+def _is_on_the_last_axis(frame: Frame, layout: Layout) -> bool:
     labels, works_on = "".join(piece.label for piece in layout), frame.signature.works_on
     return set(labels.rstrip(works_on)).isdisjoint(works_on)
 

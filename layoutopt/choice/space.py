@@ -66,7 +66,7 @@ class Space:
         return self._undominated([candidate for candidate in found if candidate and candidate.price < 0])
 
     def allows(self, frame: Frame, layout: Layout) -> bool:
-        if self._node.op_type in self._limits.last_axis and not legality.stays_on_the_last_axis(frame, layout):
+        if not legality.is_safe(self._node.op_type, frame, layout, self.original.frame, self._target):
             return False
         variant = self._variants[frame]
         return variant is None or variant.allowed(frame, layout, self._limits)

@@ -36,7 +36,7 @@ def note_limits(work: Work) -> None:
         too_high = [node for node in nodes if any(v and len(v.shape or ()) > limit for v in node.inputs + node.outputs)]
         note(too_high, f"tensors of rank above {limit}")
     note([node for node in nodes if node.op_type in target.forbidden], "forbidden operators")
-    picky = [node for node in nodes if node.op_type in target.last_axis]
+    picky = [node for node in nodes if node.op_type in target.last_axis and not target.kernel_costs]
     note([node for node in picky if _is_off_the_last_axis(node, work)], "operators off the last axis")
     hidden = [f.name for f in graph.functions if f.domain != CHANNELS_LAST and _holds(f, target.channels_last)]
     if hidden and not target.inline:

@@ -16,7 +16,6 @@ from layoutopt.rules.signature import (
     Parameter,
     PerAxis,
     RuntimeAxes,
-    Subscripts,
     Where,
     length_at,
     numbers_at,
@@ -48,9 +47,6 @@ class ParameterEditor:
                 self._reorder(where, copies)
             case Coordinates(where, labels):
                 self._reorder_columns(where, [labels.index(label) for label in first if label in labels])
-            case Subscripts(where):
-                *inputs, output = self._stored.values()
-                self._set(where, f"{','.join(inputs)}->{output}")
 
     def _logical(self, slot: int) -> str:
         return "".join(self._frame.operands[slot].sizes)

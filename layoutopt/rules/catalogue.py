@@ -16,6 +16,7 @@ _REASONS = {
         AffineGrid Attention CausalConvWithState Col2Im DeformConv GRU GroupedMatMul LSTM LinearAttention MaxUnpool
         NonMaxSuppression RNN RotaryEmbedding STFT StringNormalizer StringSplit TfIdfVectorizer
     """,
+    "its equation stays, unless the form `einsum_equation` is switched on": "Einsum",
     "the result depends on the order of the elements": "NonZero Unique",
     "which element gets which random number depends on the layout": """
         Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike

@@ -5,7 +5,7 @@ from string import ascii_letters
 from layoutopt.algebra.sizes import Shape, Size
 from layoutopt.graph.model import Node
 from layoutopt.rules.frames import Frame, Layout
-from layoutopt.rules.signature import NotProvenError, Rule, Signature, Subscripts, letters, shape_of
+from layoutopt.rules.signature import NotProvenError, Rule, Signature, letters, shape_of
 
 # `k` is summed over, `n` comes from the matrix, and capitals are the other operand's remaining axes.
 K, N = "k", "n"
@@ -58,7 +58,8 @@ def _integer_matmul(second: int) -> Rule:
     return Rule("contract", "abmk, abkn -> abmn", "only batch axes move", describe)
 
 
-def _einsum(node: Node, opset: int) -> list[Signature]:
+def einsum_terms(node: Node) -> tuple[tuple[str, ...], str]:
+    """The labels of each input and of the result, with any ellipsis spelled out."""
     equation = node.attributes.get("equation", "").replace(" ", "")
     left, arrow, result = equation.partition("->")
     terms = left.split(",")
@@ -69,9 +70,9 @@ def _einsum(node: Node, opset: int) -> list[Signature]:
     if not arrow:
         result = "..." + "".join(sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1))
     *inputs, output = (term.replace("...", dots) for term in [*terms, result])
-    if any(len(set(term)) != len(term) or len(term) != len(shape_of(node, i)) for i, term in enumerate(inputs)):
+    if any(len(term) != len(shape_of(node, i)) for i, term in enumerate(inputs)):
         raise NotProvenError
-    return [Signature(tuple(inputs), (output,), (Subscripts("equation"),), whole="".join(inputs))]
+    return tuple(inputs), output
 
 
 RULES = {
@@ -86,5 +87,4 @@ RULES = {
     ),
     "MatMulInteger": _integer_matmul(second=1),
     "QLinearMatMul": _integer_matmul(second=3),
-    "Einsum": Rule("contract", "as its equation says", "the subscripts", _einsum),
 }

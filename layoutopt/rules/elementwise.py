@@ -33,6 +33,11 @@ def pointwise(*operands: int) -> Rule:
     return Rule("pointwise", "abcd, cd -> abcd", "a constant operand is padded and permuted", describe)
 
 
+def _prelu(node: Node, opset: int) -> list[Signature]:
+    """MNN lays a slope of rank 1 along the channels, wherever broadcasting would put it."""
+    return [way._replace(full_rank=True) for way in pointwise().describe(node, opset)]
+
+
 def _cast_like(node: Node, opset: int) -> list[Signature]:
     labels = labels_of(node)
     return [Signature((labels, ANY_LAYOUT), (labels,))]
@@ -67,7 +72,7 @@ def _quantise(node: Node, opset: int) -> list[Signature]:
 _POINTWISE = """
     Abs Acos Acosh Add And Asin Asinh Atan Atanh BitCast BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast Ceil
     Celu Cos Cosh Div Elu Equal Erf Exp Expm1 Floor GeGLU Gelu Greater GreaterOrEqual HardSigmoid HardSwish Identity
-    IsInf IsNaN LeakyRelu Less LessOrEqual Log Log1p Max Mean Min Mish Mod Mul Neg Not Or PRelu Pow Reciprocal
+    IsInf IsNaN LeakyRelu Less LessOrEqual Log Log1p Max Mean Min Mish Mod Mul Neg Not Or Pow Reciprocal
     RegexFullMatch Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt StringConcat Sub Sum SwiGLU
     Swish Tan Tanh ThresholdedRelu Where Xor
     com.microsoft.Gelu com.microsoft.QuickGelu layoutopt.ops.Xdivy
@@ -76,6 +81,7 @@ _QUANTISE = Rule("quantise", "abcd, b, b -> abcd", "`axis`; blocked scales are p
 
 RULES = {
     **dict.fromkeys(_POINTWISE.split(), pointwise()),
+    "PRelu": pointwise()._replace(follows="the slope, which gets all axes and stays per channel", describe=_prelu),
     "Clip": pointwise(0),
     "CastLike": Rule("pointwise", "abcd, any -> abcd", "", _cast_like),
     "Dropout": Rule("pointwise", "abcd -> abcd, abcd", "not in training mode", _dropout),

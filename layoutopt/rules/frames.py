@@ -60,7 +60,8 @@ class Frame:
             raise NotProvenError
         padded = (1,) * (len(labels) - len(shape)) + shape
         front = dict(self.signature.fronts).get(slot, "")
-        self.operands[slot] = Operand(dict(zip(labels, padded, strict=True)), len(shape), front)
+        rank = len(labels) if self.signature.full_rank and shape else len(shape)
+        self.operands[slot] = Operand(dict(zip(labels, padded, strict=True)), rank, front)
 
     def _pieces(self, slot: int, layout: Layout) -> list[tuple[str, Size, Size]]:
         """The operand's own pieces, each with its size there."""

@@ -41,9 +41,16 @@ def _reduce(node: Node, where: Where, keepdims: int) -> list[Signature]:
 
 def _standard_reduce(node: Node, opset: int) -> list[Signature]:
     ways = _reduce(node, 1 if opset >= (13 if node.op_type == "ReduceSum" else 18) else "axes", keepdims=1)
+    if not ((producer := node.operand().producer) and producer.is_a("Pow")):
+        return ways
     # Before opset 17, onnxruntime pushes Transposes through a spelled-out LayerNorm itself, and fuses only afterwards.
-    is_variance = opset >= 17 and (producer := node.operand().producer) and producer.is_a("Pow")
-    return [way._replace(kernel="variance") if is_variance and way.kernel else way for way in ways]
+    return [_kept_together(way._replace(kernel="variance") if opset >= 17 and way.kernel else way) for way in ways]
+
+
+def _kept_together(way: Signature) -> Signature:
+    """MNN fuses a spelled-out LayerNorm as if its axes were neighbours."""
+    labels, axes = way.inputs[0] or "", "".join(sorted(way.works_on))
+    return way._replace(grouping=f"({labels.replace(axes, f'({axes})')})") if axes else way
 
 
 def _arg_reduce(*, keepdims: int) -> Rule:

@@ -66,14 +66,7 @@ class Coordinates:
     labels: str
 
 
-@dataclass(frozen=True)
-class Subscripts:
-    """An Einsum's equation."""
-
-    where: str
-
-
-Parameter: TypeAlias = Axis | Axes | RuntimeAxes | PerAxis | FirstOf | Coordinates | Subscripts
+Parameter: TypeAlias = Axis | Axes | RuntimeAxes | PerAxis | FirstOf | Coordinates
 
 
 class Signature(NamedTuple):
@@ -100,6 +93,8 @@ class Signature(NamedTuple):
     """Operands, counted over inputs and then outputs, that have one axis moved to the front, as with `transA`."""
     shapes: tuple[Shape, ...] = ()
     """Shapes that the letters refer to in place of the first input's and the first output's own."""
+    full_rank: bool = False
+    """Whether an operand that is broadcast is written with all its axes."""
 
 
 class Rule(NamedTuple):

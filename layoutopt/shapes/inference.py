@@ -40,6 +40,7 @@ class _Inference:
         for value in scope.initializers:
             _describe_constant(value)
         for value, _ in scope.inputs:
+            value.varies = value not in scope.initializers
             if value.shape is None and value in self._ranks:
                 self._fill_gaps(value, (None,) * self._ranks[value])
         for node in scope.nodes:
@@ -47,8 +48,10 @@ class _Inference:
             if first and first.weight:
                 _describe_constant(first)
                 continue
+            varies = node.op_type not in ("Shape", "Size") and any(value and value.varies for value in node.inputs)
             for output, facts in zip_longest(node.outputs, self._facts(node)):
                 if output:
+                    output.varies = varies
                     self._assign(output, facts or Facts(), node)
             if first and node.op_type in contents.FOLLOWED and not node.domain:
                 first.contents = contents.follow(node, self._expressions)

@@ -8,6 +8,7 @@ import numpy as np
 
 from layoutopt.algebra.sizes import Expressions, Shape, Size, is_length, product, quotient, sample, symbols_of, unknown
 from layoutopt.graph.model import Node
+from layoutopt.rules.contractions import einsum_terms
 from layoutopt.rules.signature import NotProvenError, numbers_at, shape_of
 from layoutopt.shapes.contents import elements, slices
 from layoutopt.shapes.disputes import POOLS, TO_THE_END, pads_itself, pads_itself_with_dilation, runs_back_to_the_start
@@ -184,6 +185,15 @@ def _matmul(node: Node, expressions: Expressions) -> Partial:
     return broadcast([a[:-2], b[:-2]], expressions) + a[-2:-1] + b[1:][-1:]
 
 
+def _einsum(node: Node, expressions: Expressions) -> Partial:
+    inputs, output = einsum_terms(node)
+    sizes: dict[str, Size] = {}
+    for index, term in enumerate(inputs):
+        for label, size in zip(term, shape_of(node, index), strict=True):
+            sizes[label] = expressions.broadcast(sizes.get(label, 1), size)
+    return tuple(map(sizes.get, output))
+
+
 def with_recurrent_batch(node: Node, shape: Partial | None) -> Partial | None:
     """The initial state of an RNN, GRU or LSTM fixes its batch size."""
     state = node.input(5)
@@ -215,6 +225,7 @@ HANDLERS: dict[str, Handler] = {
     "Concat": _concat,
     "ConstantOfShape": lambda node, expressions: tuple(_elements(node, 0)),
     "ConvTranspose": _conv_transpose,
+    "Einsum": _einsum,
     "Expand": lambda node, expressions: broadcast([shape_of(node), tuple(_elements(node, 1))], expressions),
     "Flatten": _flatten,
     "MatMul": _matmul,

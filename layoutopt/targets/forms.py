@@ -8,6 +8,7 @@ from typing import TypeVar
 from layoutopt import patterns, substitutions, variants
 from layoutopt.patterns.pattern import Pattern
 from layoutopt.substitutions.substitution import Substitution
+from layoutopt.variants.hazards import HAZARDS
 from layoutopt.variants.variant import Family, Variant
 
 Kind = TypeVar("Kind")
@@ -28,6 +29,7 @@ FAMILIES: dict[str, Family] = {
         *(variant.family for variant in VARIANTS),
         *(variant.family for pattern in PATTERNS for variant in pattern.variants),
         *(substitution.family for substitution in SUBSTITUTIONS),
+        *(hazard.family for hazard in HAZARDS),
     ]
     if family
 }

@@ -19,7 +19,21 @@ def _signatures(node: Node, own: Signature | None, *, swapped: bool) -> list[Sig
         return []
     if (swapped or node.op_type == "MatMul") and is_quantised(node):
         return []
+    if swapped and node.input(2) and node.attributes.get("beta", 1) != 1:  # MNN gets that wrong on a bias per row
+        return []
     return _flipped(linear.with_weight_last, linear.matrix_slot, len(node.inputs), swapped)
+
+
+def _is_risky(node: Node, way: Signature) -> bool:
+    """Whether it is `Gemm<transA=1>(x, constant)`, for which MNN gives wrong values."""
+    matrix, flipped = int("A" in (way.inputs[0] or "")), dict(way.fronts)
+    if len(node.inputs) in flipped:  # the operands are swapped
+        return matrix not in flipped and not node.operand(1 - matrix).varies
+    return 1 - matrix in flipped and not node.operand(matrix).varies
+
+
+def _safe(node: Node, own: Signature | None, *, swapped: bool) -> list[Signature]:
+    return [way for way in _signatures(node, own, swapped=swapped) if not _is_risky(node, way)]
 
 
 @cache
@@ -50,7 +64,7 @@ def _emit(job: Job) -> Value:
 GEMM = Variant(
     family=Family("gemm", "a product as a Gemm that reads an operand transposed"),
     of=("MatMul", "Gemm"),
-    signatures=lambda node, own, limits: _signatures(node, own, swapped=False),
+    signatures=lambda node, own, limits: _safe(node, own, swapped=False),
     emit=_emit,
     introduces=("Gemm", "Reshape"),
     disruption=lambda frame, layout: 4,
@@ -58,5 +72,10 @@ GEMM = Variant(
 SWAPPED_GEMM = replace(
     GEMM,
     family=Family("swapped_gemm", "a product as a Gemm with its operands swapped"),
-    signatures=lambda node, own, limits: _signatures(node, own, swapped=True),
+    signatures=lambda node, own, limits: _safe(node, own, swapped=True),
+)
+GEMM_ON_TRANSPOSED_DATA = replace(
+    GEMM,
+    family=Family("gemm_on_transposed_data", "`Gemm<transA=1>(x, constant)`, which MNN gets wrong", default=False),
+    signatures=lambda node, own, limits: [way for way in _signatures(node, own, swapped=False) if _is_risky(node, way)],
 )

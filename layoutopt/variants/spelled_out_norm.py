@@ -16,7 +16,7 @@ def _signatures(node: Node, own: Signature | None, limits: Limits) -> list[Signa
 
 
 def _emit(job: Job) -> Value:
-    """With Pow and Div, which is the spelling that compilers recognise."""
+    """With Pow and Div, which is the spelling that compilers recognise. On several axes, MNN fuses that wrongly."""
     builder, node, x = job.builder, job.node, job.operand(0)
     axes = [at for at, label in enumerate(job.frame.labels(0, job.layout)) if label in job.frame.signature.works_on]
     dtype = x.dtype
@@ -24,7 +24,8 @@ def _emit(job: Job) -> Value:
         x = builder.add("Cast", [x], to=TensorProto.FLOAT)
     if node.op_type == "LayerNormalization":
         x = builder.add("Sub", [x, builder.on_axes("ReduceMean", x, axes)])
-    variance = builder.on_axes("ReduceMean", builder.add("Pow", [x, builder.scalar(2, x.dtype, "two")]), axes)
+    squares = builder.add("Mul", [x, x]) if axes[1:] else builder.add("Pow", [x, builder.scalar(2, x.dtype, "two")])
+    variance = builder.on_axes("ReduceMean", squares, axes)
     epsilon = builder.scalar(node.attributes.get("epsilon", 1e-5), x.dtype, "epsilon")
     x = builder.add("Div", [x, builder.add("Sqrt", [builder.add("Add", [variance, epsilon])])])
     if x.dtype != dtype:

@@ -1,0 +1,29 @@
+"""An Einsum on operands in any layout, by its equation. Runtimes know few equations besides the exporters' own."""
+
+from layoutopt.graph.model import Node, Value
+from layoutopt.rules.contractions import einsum_terms
+from layoutopt.rules.signature import Signature
+from layoutopt.variants.variant import Family, Job, Limits, Variant
+
+
+def _signatures(node: Node, own: Signature | None, limits: Limits) -> list[Signature]:
+    inputs, output = einsum_terms(node)
+    if any(len(set(term)) != len(term) for term in inputs):
+        return []
+    return [Signature(inputs, (output,), whole="".join(inputs))]
+
+
+def _emit(job: Job) -> Value:
+    *inputs, output = (job.frame.labels(slot, job.layout) for slot in job.frame.operands)
+    operands = [job.operand(slot) for slot in range(len(inputs))]
+    return job.finish("Einsum", operands, job.result_shape, equation=f"{','.join(inputs)}->{output}")
+
+
+EINSUM_EQUATION = Variant(
+    family=Family("einsum_equation", "an Einsum with another equation, which MNN gets wrong", default=False),
+    of=("Einsum",),
+    signatures=_signatures,
+    emit=_emit,
+    introduces=(),
+    disruption=lambda frame, layout: 1,
+)
