@@ -31,21 +31,45 @@ class NodeJob:
     def result_shape(self) -> Shape:
         return self.frame.shape(self.frame.first_output, self.layout)
 
+    @property
+    def working_axes(self) -> list[int]:
+        labels = self.frame.labels(0, self.layout)
+        return [axis for axis, label in enumerate(labels) if label in self.frame.signature.works_on]
+
     def operand(self, slot: int, shape: Shape | None = None) -> Value:
         value = self.node.operand(slot)
         if shape is None:
             shape = self.frame.shape(slot, self.layout) if slot in self.frame.operands else value.shape
         return self.store.get(value, self.forms[slot] or LOGICAL, shape)
 
+    def weight(self, slot: int, layout: Layout, shape: Shape) -> Value:
+        value, order = self.node.operand(slot), self.frame.order(slot, layout)
+        perm = self.store.views[value].perm
+        form = orders.through(order, value.shape or (), perm) if perm else order
+        assert form is not None
+        return self.store.get(value, form, shape)
+
     def reshape(self, value: Value, shape: Shape) -> Value:
         return self.store.sizes.reshape(value, shape)
 
     def finish(self, op_type: str, inputs: Sequence[Value | None], shape: Shape, **attributes: Any) -> Value:
-        result = self.builder.add(op_type, inputs, self._name(shape), shape, **attributes)
-        assert result.producer
-        result.dtype = self.node.result.dtype
+        return self.adopt(self.builder.add(op_type, inputs, "", shape, **attributes))
+
+    def adopt(self, result: Value) -> Value:
+        assert result.producer and result.shape is not None
+        result.name, result.dtype = self._name(result.shape), self.node.result.dtype
         result.producer.name, result.producer.proto = self.node.name, self.node.proto
         return result
+
+    def repeat(self, inputs: Sequence[Value | None], shape: Shape, **changes: Any) -> list[Value | None]:
+        attributes = {name: new for name, new in (self.node.attributes.values | changes).items() if new is not None}
+        node = self.finish(self.node.op_type, inputs, shape, **attributes).producer
+        assert node
+        node.domain = self.node.domain
+        node.outputs += [
+            old and Value(old.name, node.scope, node, old.dtype, old.shape) for old in self.node.outputs[1:]
+        ]
+        return node.outputs
 
     def pass_through(self) -> Value:
         source = self.store.get(self.node.operand(), self.forms[0] or LOGICAL, None)

@@ -96,7 +96,7 @@ class _Rewriter:
         made = candidate.variant.emit(job) if candidate.variant else job.pass_through()
         forms = candidate.forms[frame.first_output :]
         for old, form, new in zip(node.outputs, forms, [made] if isinstance(made, Value) else made, strict=False):
-            if old:
+            if old and new:
                 self.store.put(old, form or LOGICAL, new)
 
     def _can_stay(self, node: Node, original: Candidate, frame: Frame) -> bool:

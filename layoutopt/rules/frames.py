@@ -42,7 +42,8 @@ class Frame:
         for start, terms, shapes in ((0, signature.inputs, inputs), (len(inputs), signature.outputs, outputs)):
             for slot, (labels, shape) in enumerate(zip(terms, shapes, strict=False), start):
                 if labels is not None and labels != ANY_LAYOUT and shape is not None:
-                    self._bind(slot, labels, signature.shapes[bool(start)] if signature.shapes else shape)
+                    seen = signature.shapes[bool(start)] if signature.shapes else shape
+                    self._bind(slot, labels, dict(signature.cut_shapes).get(slot, seen))
         lengths: dict[str, set[Size]] = {}
         for operand in sorted(self.operands.values(), key=lambda operand: -len(operand.sizes)):
             for label, size in operand.sizes.items():

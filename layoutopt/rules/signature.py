@@ -93,6 +93,8 @@ class Signature(NamedTuple):
     """Operands, counted over inputs and then outputs, that have one axis moved to the front, as with `transA`."""
     shapes: tuple[Shape, ...] = ()
     """Shapes that the letters refer to in place of the first input's and the first output's own."""
+    cut_shapes: tuple[tuple[int, Shape], ...] = ()
+    """For a variant, the same by slot: an operand's own shape with axes cut, merged or added."""
     full_rank: bool = False
     """Whether an operand that is broadcast is written with all its axes."""
 

@@ -41,14 +41,27 @@ class Job(Protocol):
     @property
     def result_shape(self) -> Shape: ...
 
+    @property
+    def working_axes(self) -> list[int]:
+        """Where the axes that the signature `works_on` are in the first input."""
+
     def operand(self, slot: int, shape: Shape | None = None) -> Value:
         """An input, stored as the layout says. Any shape with as many elements may be asked for."""
+
+    def weight(self, slot: int, layout: Layout, shape: Shape) -> Value:
+        """A constant input in a layout of its own, which costs nothing."""
 
     def reshape(self, value: Value, shape: Shape) -> Value:
         """For a value whose own shape is right. The sizes may be symbolic."""
 
     def finish(self, op_type: str, inputs: Sequence[Value | None], shape: Shape, **attributes: Any) -> Value:
         """Adds the node that takes over the old one's name and first result, in any shape with as many elements."""
+
+    def adopt(self, result: Value) -> Value:
+        """Like `finish` for a node that has been added already."""
+
+    def repeat(self, inputs: Sequence[Value | None], shape: Shape, **changes: Any) -> list[Value | None]:
+        """Like `finish` for the same operator. Its further results are as they were. None drops an attribute."""
 
     def pass_through(self) -> Value:
         """The result, where its bytes are those of the first input."""
@@ -62,7 +75,7 @@ class Variant:
     """The operators that it can stand for, each with its domain if it has one. A pattern's variants leave this out."""
     signatures: Callable[[Node, Signature | None, Limits], Sequence[Signature]]
     """How the axes correspond when the node is written so. It gets the rule's own signature, if there is one."""
-    emit: Callable[[Job], Value | Sequence[Value]]
+    emit: Callable[[Job], Value | Sequence[Value | None]]
     introduces: tuple[str, ...]
     """The engine holds these against the target's `forbidden`."""
     allowed: Callable[[Frame, Layout, Limits], bool] = lambda frame, layout, limits: True

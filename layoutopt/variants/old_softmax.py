@@ -1,0 +1,34 @@
+"""Before opset 13, a Softmax takes only the last axes. Its formula takes any."""
+
+from layoutopt.graph.dtypes import FLOATS
+from layoutopt.graph.model import Node, Value
+from layoutopt.rules.signature import FirstOf, Signature
+from layoutopt.variants.images import is_plain_float
+from layoutopt.variants.variant import Family, Job, Limits, Variant
+
+
+def _signatures(node: Node, own: Signature | None, limits: Limits) -> list[Signature]:
+    if own is None or node.operand().dtype not in FLOATS or not is_plain_float(node):
+        return []
+    trailing = [parameter.labels for parameter in own.parameters if isinstance(parameter, FirstOf)]
+    return [Signature(own.inputs, own.outputs, kernel="softmax_formula", works_on=labels) for labels in trailing]
+
+
+def _emit(job: Job) -> Value:
+    builder, axes, x = job.builder, job.working_axes, job.operand(0)
+    shifted = builder.add("Sub", [x, builder.on_axes("ReduceMax", x, axes)])
+    powers = builder.add("Exp", [shifted])
+    total = builder.on_axes("ReduceSum", powers, axes)
+    if job.node.op_type == "Softmax":
+        return job.finish("Div", [powers, total], job.result_shape)
+    return job.finish("Sub", [shifted, builder.add("Log", [total])], job.result_shape)
+
+
+OLD_SOFTMAX = Variant(
+    family=Family("old_softmax", "before opset 13, a Softmax off the last axes as its formula"),
+    of=("Softmax", "LogSoftmax"),
+    signatures=_signatures,
+    emit=_emit,
+    introduces=("ReduceMax", "Sub", "Exp", "ReduceSum", "Div", "Log"),
+    disruption=lambda frame, layout: 4,
+)

@@ -1,0 +1,60 @@
+"""InstanceNormalization or GroupNormalization on any axes, as reductions.
+
+PyTorch writes its GroupNorm as an InstanceNormalization between two Reshapes. Channels-last, the axis that it
+normalises lies in two pieces, one on each side of the groups.
+"""
+
+from layoutopt.algebra.sizes import product, quotient
+from layoutopt.graph.dtypes import FLOATS
+from layoutopt.graph.model import Node, Value
+from layoutopt.rules.signature import Signature
+from layoutopt.variants.images import image_of, is_plain_float, with_calls
+from layoutopt.variants.normalising import INTRODUCES, normalised
+from layoutopt.variants.variant import Family, Job, Limits, Variant
+
+
+def _signatures(node: Node, own: Signature | None, limits: Limits) -> list[Signature]:
+    image, dtypes = image_of(node), {value and value.dtype for value in node.inputs}
+    if len(node.inputs) != 3 or len(dtypes) > 1 or not dtypes <= FLOATS or not is_plain_float(node):
+        return []
+    if image.op_type == "InstanceNormalization":
+        labels, within, shape, vector = image.labels(), image.space, tuple(image.sizes.values()), image.per_channel
+    else:
+        groups = node.attributes.get("num_groups", 0)
+        if not (members := quotient(image.sizes["c"], groups)):
+            return []
+        area = product(image.sizes[label] for label in image.space)
+        labels, within, sizes = (
+            image.labels("gc", "X"),
+            "cX",
+            {"n": image.sizes["n"], "g": groups, "c": members, "X": area},
+        )
+        scaled = "gc" if limits.opset >= 21 else "g"
+        shape, vector = tuple(sizes[a] for a in labels), tuple(sizes[a] if a in scaled else 1 for a in labels)
+    if not within or any(value and value.shape != (product(vector),) for value in node.inputs[1:]):
+        return []
+    shapes = tuple(enumerate([shape, vector, vector, shape]))
+    return [Signature((labels,) * 3, (labels,), kernel="group_statistics", works_on=within, cut_shapes=shapes)]
+
+
+def _emit(job: Job) -> Value:
+    x, gain, shift = normalised(job, centred=True), job.node.operand(1), job.node.operand(2)
+    if not _is_all(gain, 1):
+        x = job.builder.add("Mul", [x, job.operand(1)])
+    if not _is_all(shift, 0):
+        x = job.builder.add("Add", [x, job.operand(2)])
+    return job.adopt(x)
+
+
+def _is_all(value: Value, number: int) -> bool:
+    return value.is_constant and bool((value.array() == number).all())
+
+
+SPELLED_OUT_GROUP_NORM = Variant(
+    family=Family("spelled_out_group_norm", "an instance or group normalisation off the last axes, as reductions"),
+    of=with_calls("InstanceNormalization", "GroupNormalization"),
+    signatures=_signatures,
+    emit=_emit,
+    introduces=(*INTRODUCES, "Reshape"),
+    disruption=lambda frame, layout: 4,
+)
