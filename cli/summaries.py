@@ -38,7 +38,7 @@ def _hints(report: Report, label: str, most: int | None = None) -> None:
 
 
 def _verdict(verification: Verification) -> None:
-    colour = "green" if verification.verified else "yellow" if verification.agree else "red"
+    colour = {"good": "green", "doubtful": "yellow", "bad": "red"}[verification.mood]
     say(_sentence(verification.summary()), fg=colour)
     _notes(verification.notes)
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import onnx
 
@@ -14,6 +15,16 @@ Data = Any  # what onnxruntime takes and gives: an array, a list of values, a di
 Values = dict[str, Data]
 
 UNNAMED = "?"
+# Before 1.19, onnx maps these to wider types.
+_NARROW_TYPES: dict[int, Any] = {
+    onnx.TensorProto.BFLOAT16: ml_dtypes.bfloat16,
+    onnx.TensorProto.FLOAT8E4M3FN: ml_dtypes.float8_e4m3fn,
+    onnx.TensorProto.FLOAT8E4M3FNUZ: ml_dtypes.float8_e4m3fnuz,
+    onnx.TensorProto.FLOAT8E5M2: ml_dtypes.float8_e5m2,
+    onnx.TensorProto.FLOAT8E5M2FNUZ: ml_dtypes.float8_e5m2fnuz,
+    onnx.TensorProto.UINT4: ml_dtypes.uint4,
+    onnx.TensorProto.INT4: ml_dtypes.int4,
+}
 
 
 def declared_inputs(model: onnx.ModelProto) -> dict[str, onnx.TypeProto]:
@@ -32,11 +43,21 @@ def tensor_type(kind: onnx.TypeProto) -> onnx.TypeProto.Tensor:
 
 
 def dtype_of(kind: onnx.TypeProto) -> np.dtype[Any]:
-    element = tensor_type(kind).elem_type
+    return numpy_type(tensor_type(kind).elem_type)
+
+
+def numpy_type(element: int) -> np.dtype[Any]:
+    if element in _NARROW_TYPES:
+        return np.dtype(_NARROW_TYPES[element])
     try:
         return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(element))
     except KeyError:
         raise CannotVerifyError(f"element type {element} is unknown; upgrade onnx, or pass --no-verify") from None
+
+
+def element_type(dtype: np.dtype[Any]) -> int:
+    narrow = (element for element, kind in _NARROW_TYPES.items() if dtype == kind)
+    return next(narrow, 0) or onnx.helper.np_dtype_to_tensor_dtype(dtype)
 
 
 def type_name(kind: onnx.TypeProto) -> str:
@@ -51,6 +72,11 @@ def type_name(kind: onnx.TypeProto) -> str:
 
 def is_fixed(dim: onnx.TensorShapeProto.Dimension) -> bool:
     return dim.HasField("dim_value") and dim.dim_value >= 0
+
+
+def has_free_sizes(kind: onnx.TypeProto) -> bool:
+    tensor = tensor_type(kind)
+    return not tensor.HasField("shape") or not all(map(is_fixed, tensor.shape.dim))
 
 
 def unnamed_size(tensor: str, axis: int) -> str:

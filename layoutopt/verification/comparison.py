@@ -1,14 +1,18 @@
 """Chooses between running two models whole and running them region by region."""
 
+from contextlib import closing
 from dataclasses import replace
 from operator import attrgetter
 
+import numpy as np
 import onnx
 
 from layoutopt.errors import CannotVerifyError
 from layoutopt.files.protos import nested_nodes
 from layoutopt.files.source import Source
+from layoutopt.interface import ports
 from layoutopt.runtimes import reference
+from layoutopt.runtimes.reference_child import ReferenceChild
 from layoutopt.verification.judging.pair import Pair
 from layoutopt.verification.judging.regions import compare_regions
 from layoutopt.verification.judging.whole import compare_whole
@@ -29,8 +33,16 @@ def compare(a: Source, b: Source, settings: Settings) -> Verification:
         return Verification(False, False, first_difference=difference)
     if not pair.a.outputs:
         raise CannotVerifyError("the model has no outputs to compare; pass --no-verify to go without")
-    result = _compare(pair, a.proto)
-    notes = [*versions.lowering_notes(a.proto), *versions.lowering_notes(b.proto), *result.notes]
+    lack = versions.too_new(a.proto) or versions.too_new(b.proto)
+    try:
+        with np.errstate(all="ignore"):  # overflows and NaNs are the models' own
+            result = _compare(pair, a.proto)
+    except CannotVerifyError as error:
+        if lack:
+            raise CannotVerifyError(f"{lack}; upgrade onnxruntime, or pass --no-verify to go without") from error
+        raise
+    notes = [f"{lack}, so a lowered copy was run; upgrade onnxruntime to check the model as it is"] if lack else []
+    notes += result.notes
     if list(pair.a.inputs) != list(pair.b.inputs) or list(pair.a.outputs) != list(pair.b.outputs):
         notes.append("the inputs or outputs are in another order, and were matched by name")
     return replace(result, notes=tuple(dict.fromkeys(notes)))
@@ -42,7 +54,7 @@ def _compare(pair: Pair, original: onnx.ModelProto) -> Verification:
         opaque = _nodes_using(pair.a, changed | _unknown_operators(pair.a))
     else:
         try:
-            return compare_whole(pair)
+            return _compare_whole(pair)
         except reference.LoadError as error:
             opaque = _nodes_using(pair.a, _unknown_operators(pair.a) | _without_kernel(pair.a, error))
             if not opaque:
@@ -50,6 +62,17 @@ def _compare(pair: Pair, original: onnx.ModelProto) -> Verification:
                 raise CannotVerifyError(message) from error
     declared = {value.name: value.type for value in [*original.graph.value_info, *original.graph.output]}
     return compare_regions(pair, opaque, declared)
+
+
+def _compare_whole(pair: Pair) -> Verification:
+    given = pair.a.initializers.keys() | pair.settings.interface.input_data.keys()
+    if not any(ports.has_free_sizes(kind) for name, kind in pair.a.inputs.items() if name not in given):
+        return compare_whole(pair)
+    with closing(ReferenceChild()) as child:
+        if child.start():
+            return compare_whole(pair, child)
+    result = compare_whole(pair)
+    return replace(result, notes=(*result.notes, "sizes of 0 and 1 were not tried, as no child process can be started"))
 
 
 def _unknown_operators(program: Program) -> set[Operator]:

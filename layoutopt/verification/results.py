@@ -1,7 +1,7 @@
 """What a comparison found, as plain data."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 Verdict = Literal["equal", "close", "rounding", "near-tie", "differs"]
@@ -28,6 +28,8 @@ class Difference:
     node: str | None = None
     op_type: str | None = None
     layout: tuple[int, ...] | None = None
+    input_shapes: dict[str, tuple[int, ...]] | None = field(default=None, hash=False)
+    """Of the inputs with free sizes, if it shows only at a size of 0 or 1, or where equal sizes are apart."""
 
     def __str__(self) -> str:
         if self.tensor is None:
@@ -65,9 +67,17 @@ class Verification:
     first_difference: Difference | None = None
     coverage: Coverage | None = None
     notes: tuple[str, ...] = ()
+    edge_trials: int = 0
+    """Besides `trials`: those with free sizes of 0 or 1, or with equal sizes apart."""
+    only_steps_agree: tuple[str, ...] = ()
+    """The outputs that differ widely, though every step agrees when given the same operands."""
 
     def __bool__(self) -> bool:
         return self.agree
+
+    @property
+    def mood(self) -> Literal["good", "doubtful", "bad"]:
+        return "bad" if not self.agree else "good" if self.verified and not self.only_steps_agree else "doubtful"
 
     def to_dict(self) -> dict[str, Any]:
         plain: dict[str, Any] = json.loads(json.dumps(asdict(self), allow_nan=False))
@@ -83,8 +93,17 @@ class Verification:
             return f"checked in part: {checked} agree, {error}; onnxruntime cannot run {not_run}"
         if not self.verified:
             return "inconclusive: no difference found, but an output could not have shown one; try --input-data"
-        depth = f" and {counted(self.intermediates_compared, 'intermediate')}" if self.intermediates_compared else ""
-        return f"verified: {counted(len(self.outputs), 'output')}{depth} in {counted(self.trials, 'trial')}, {error}"
+        intermediates = counted(self.intermediates_compared, "intermediate")
+        if wide := [output for output in self.outputs if output.name in self.only_steps_agree]:
+            worst = max(wide, key=lambda output: output.max_error)
+            others = f" and {len(wide) - 1} more differ" if len(wide) > 1 else " differs"
+            return (
+                f"only the step-by-step check agrees: output {worst.name!r}{others} widely, {error}, but each step "
+                f"({intermediates}) agrees when given the same operands, so the model magnifies rounding"
+            )
+        depth = f" and {intermediates}" if self.intermediates_compared else ""
+        edges = f"; also in {counted(self.edge_trials, 'trial')} at edge sizes" if self.edge_trials else ""
+        return f"verified: {counted(len(self.outputs), 'output')}{depth} in {counted(self.trials, 'trial')}, {error}{edges}"
 
 
 def counted(number: int, noun: str) -> str:

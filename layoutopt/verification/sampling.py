@@ -11,7 +11,8 @@ from layoutopt.interface import Interface, ports
 from layoutopt.interface.ports import Data, Extents, Values
 from layoutopt.runtimes.reference import LoadError
 from layoutopt.verification.feeds.trials import run_reference
-from layoutopt.verification.judging.closeness import Tolerance, judge
+from layoutopt.verification.judging.closeness import judge
+from layoutopt.verification.judging.tolerance import Tolerance
 from layoutopt.verification.judging.twins import Twin
 from layoutopt.verification.running.preparation import prepare_pair
 from layoutopt.verification.settings import Settings

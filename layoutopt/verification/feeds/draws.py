@@ -131,7 +131,10 @@ class Draw:
 
     @cached_property
     def _inferred(self) -> dict[str, onnx.TypeProto]:
-        return uses.infer_types(self.program, self.shapes)
+        """Not at size 0, by which onnx might divide."""
+        return uses.infer_types(
+            self.program, {name: tuple(max(1, size) for size in shape) for name, shape in self.shapes.items()}
+        )
 
 
 def _within(allowed: uses.IntegerRange, shape: Extents, rng: np.random.Generator) -> np.ndarray:

@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from itertools import chain, product
+from itertools import chain, islice, product
 
 from layoutopt.errors import CannotVerifyError
 from layoutopt.interface import ports
 from layoutopt.interface.ports import Dims, Extents
 from layoutopt.verification.feeds import uses
+from layoutopt.verification.feeds.edges import edge_shapes
+from layoutopt.verification.feeds.sums import Sum, find_sums
+from layoutopt.verification.feeds.ties import assignments, free_sizes
 from layoutopt.verification.running.program import Program
 
 Shapes = dict[str, Extents]
@@ -20,6 +23,7 @@ _SMALL = ((5, 2), (16, 8))
 _LARGE = ((32, 32), (48, 16), (64, 32), (128, 32), (224, 32), (256, 64), (512, 64), (1024, 256))
 _LAST_RESORTS = ((4, 2), (3, 1), (2, 1), (1, 1), (4096, 512), (16000, 1600))
 _GUESSED_RANKS = (4, 3, 2, 1, 5, 0)
+_MOST_SUMS = 4  # for each way to tie the sizes
 
 
 class Sizer:
@@ -35,8 +39,9 @@ class Sizer:
             self._declared[name] = dims = ports.dims_of(name, kind)
             if dims is None and name in given:
                 self._declared[name] = _unnamed(name, len(given[name]))
-            elif name not in given and (dims is None or _free({name: dims})):
+            elif name not in given and (dims is None or free_sizes({name: dims})):
                 self._take_hints(name, ranks.get(name) if dims is None else len(dims))
+        self._sums = find_sums(program, {name: dims for name, dims in self._declared.items() if dims is not None})
 
     def _take_hints(self, name: str, rank: int | None) -> None:
         rank, sizes = uses.expected_shape(self._program, name, rank)
@@ -49,7 +54,7 @@ class Sizer:
     def first_choices(self) -> Iterator[Shapes]:
         """Best first: the free sizes all differ, then the unnamed ones are tied, then all are."""
         dims = {name: declared or () for name, declared in self._declared.items()}
-        least = _fill(dims, dict.fromkeys(_free(dims), 1) | self._bound(dims, self._given)) | self._given
+        least = _fill(dims, dict.fromkeys(free_sizes(dims), 1) | self._bound(dims, self._given)) | self._given
         self._require_feedable(least)
         largest = max(_MOST_GUESSED_ELEMENTS, 16 * _elements(least))
         budget = _SEARCH_BUDGET * largest
@@ -67,12 +72,14 @@ class Sizer:
         for expected, (start, step), rank in product((self._expected, {}), (*ladder, *_LAST_RESORTS), ranks):
             dims = {name: _unnamed(name, rank) if d is None else d for name, d in self._declared.items()}
             known = expected | self._bound(dims, self._given)
-            for sizes in _assignments(dims, known, start, step):
-                yield _fill(dims, sizes | known) | self._given
+            for sizes in assignments(dims, known, start, step):
+                summed = {tuple(each.applied(sizes | known, known).items()): None for each in self._sums}
+                for choice in [*map(dict, islice(summed, _MOST_SUMS)), sizes | known]:
+                    yield _fill(dims, choice) | self._given
 
     def second_choices(self, first: Shapes) -> Iterator[Shapes]:
         """Variations on shapes that run. Sizes that were equal stay so, as the model may need that."""
-        dims = {name: self._declared[name] or _unnamed(name, len(shape)) for name, shape in first.items()}
+        dims = self._dims_like(first)
         pinned = {name: first[name] for name in self._pinned}
         sizes = self._bound(dims, first)
         fixed = self._expected | self._bound(dims, pinned)
@@ -82,10 +89,27 @@ class Sizer:
             for step, factor in ((2, 1), (32, 1), (0, 2)):
                 grown = {value: value + 1 if value < 4 else value * factor + step for value in changed}
                 varied = {name: size if name in fixed else grown.get(size, size) for name, size in sizes.items()}
+                for each in self._sums_holding(sizes):
+                    varied = each.applied(varied, fixed)
                 shapes = _fill(dims, varied) | pinned
                 if shapes not in seen and self._bytes(shapes) <= MOST_BYTES:
                     seen.append(shapes)
                     yield shapes
+
+    def edge_choices(self, first: Shapes, seed: int) -> Iterator[Shapes]:
+        """Variations on shapes that run, with sizes of 0 and 1 and with equal sizes apart."""
+        dims = self._dims_like(first)
+        choices = edge_shapes(dims, first, self._pinned, self._sums_holding(self._bound(dims, first)), seed)
+        return (shapes for shapes in choices if self._bytes(shapes) <= MOST_BYTES)
+
+    def _dims_like(self, shapes: Shapes) -> dict[str, Dims]:
+        return {name: self._declared[name] or _unnamed(name, len(shape)) for name, shape in shapes.items()}
+
+    def _sums_holding(self, sizes: Mapping[str, int]) -> list[Sum]:
+        """One for each total."""
+        return list(
+            {each.total: each for each in reversed(self._sums) if each.value(sizes) == sizes[each.total]}.values()
+        )
 
     @staticmethod
     def _bound(dims: Mapping[str, Dims], shapes: Shapes) -> dict[str, int]:
@@ -105,43 +129,8 @@ class Sizer:
             )
 
 
-def _assignments(dims: Mapping[str, Dims], known: Mapping[str, int], start: int, step: int) -> Iterator[dict[str, int]]:
-    free = [size for size in _free(dims) if size not in known]
-    leading = {shape[0] for shape in dims.values() if len(shape) > 1}
-    batches = [size for size in free if size in leading]
-    others = [size for size in free if size not in leading]
-    own = {size: 2 + index % 3 for index, size in enumerate(batches)}
-    own |= {size: start + step * index for index, size in enumerate(others)}
-    yield own
-    yield own | dict.fromkeys(batches, 1)
-    for from_the_end in (False, True):
-        yield _tied_by_axis(dims, own | dict(known), from_the_end)
-    # A recurrent state has its batch on a later axis.
-    firsts = [_free({name: shape})[0] for name, shape in dims.items() if _free({name: shape})]
-    yield own | dict.fromkeys(firsts, next((known[size] for size in firsts if size in known), 2))
-    for batch in (2, 1, start):
-        yield dict.fromkeys(others, start) | dict.fromkeys(batches, batch)
-
-
-def _tied_by_axis(dims: Mapping[str, Dims], sizes: dict[str, int], from_the_end: bool) -> dict[str, int]:
-    """Each unnamed size takes the size that another input has on the same axis."""
-    places = [
-        (axis - len(shape) * from_the_end, dim) for shape in dims.values() for axis, dim in enumerate(shape) if dim != 1
-    ]
-    on_axis: dict[int, int] = {}
-    for axis, dim in sorted(places, key=lambda place: str(place[1]).startswith(ports.UNNAMED)):
-        on_axis.setdefault(axis, sizes[dim] if isinstance(dim, str) else dim)
-    return sizes | {
-        dim: on_axis[axis] for axis, dim in places if isinstance(dim, str) and dim.startswith(ports.UNNAMED)
-    }
-
-
 def _unnamed(name: str, rank: int) -> Dims:
     return tuple(ports.unnamed_size(name, axis) for axis in range(rank))
-
-
-def _free(dims: Mapping[str, Dims]) -> list[str]:
-    return list(dict.fromkeys(dim for shape in dims.values() for dim in shape if isinstance(dim, str)))
 
 
 def _fill(dims: Mapping[str, Dims], sizes: Mapping[str, int]) -> Shapes:

@@ -1,6 +1,7 @@
 """Finds inputs on which the first model runs, and keeps what it answers."""
 
 import logging
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -12,12 +13,16 @@ from layoutopt.interface import ports
 from layoutopt.interface.ports import Values
 from layoutopt.runtimes.reference import RunError
 from layoutopt.verification.feeds.draws import Draw, Style
+from layoutopt.verification.feeds.refusals import refusal
 from layoutopt.verification.feeds.sizes import Shapes, Sizer
 from layoutopt.verification.running.program import Program
 from layoutopt.verification.running.runner import Runner
 from layoutopt.verification.settings import Settings
 
 log = logging.getLogger(__name__)
+
+# A search gives up when it is past both. Those that succeed take a few attempts, or quick ones.
+_LEAST_ATTEMPTS, _SEARCH_SECONDS = 32, 4
 
 
 @dataclass(frozen=True)
@@ -38,9 +43,12 @@ class Reference:
     trials: list[Trial]
     others: list[Values]
     notes: list[str]
+    sizer: Sizer
+    session: Runner | None
+    """The loaded model, if it was asked for."""
 
 
-def run_reference(program: Program, settings: Settings) -> Reference:
+def run_reference(program: Program, settings: Settings, keep_session: bool = False) -> Reference:
     """Raises LoadError if the model does not load, and CannotVerifyError if no inputs are found on which it runs."""
     for name, kind in program.inputs.items():
         if not ports.tensor_type(kind).elem_type:
@@ -61,31 +69,33 @@ def run_reference(program: Program, settings: Settings) -> Reference:
         notes.append("the model has free sizes, but was run at one set of them only")
     if search.has_overridable and not any(trial.draw.override for trial in trials):
         notes.append("the model did not run with its initializers overridden, so they kept their values")
-    return Reference(trials, search.other_outputs(trials[0], trials[1:]), notes)
+    return Reference(
+        trials, search.other_outputs(trials[0], trials[1:]), notes, sizer, search.session if keep_session else None
+    )
 
 
 class _Search:
     def __init__(self, program: Program, settings: Settings) -> None:
         self._program, self._settings = program, settings
-        self._session = Runner(program, program.outputs)
+        self.session = Runner(program, program.outputs)
         self.has_overridable = any(name in program.initializers for name in program.inputs)
 
     def trial(self, number: int, sizes: Iterable[Shapes], fallback: Trial | None = None) -> Trial:
-        failures = []
+        failures: list[tuple[Draw, RunError]] = []
+        deadline = time.monotonic() + _SEARCH_SECONDS
         for draw in self._draws(number, sizes):
             try:
-                trial = Trial(draw, self._session.run(draw.feeds()))
+                trial = Trial(draw, self.session.run(draw.feeds()))
             except RunError as error:
                 log.debug("inputs of shapes %s do not run: %s", draw.shapes, error)
-                failures.append(str(error))
+                failures.append((draw, error))
+                if len(failures) >= _LEAST_ATTEMPTS and time.monotonic() > deadline and not fallback:
+                    break
             else:
                 return self._with_fewer_nans(trial) if number % 2 else trial
         if fallback:
             return fallback
-        raise CannotVerifyError(
-            f"the model does not run on the inputs tried ({failures[0]}); pass --input-shape NAME:1,3,224,224 "
-            "or --input-data NAME:FILE.npy, or --no-verify to go without"
-        )
+        raise refusal(self._program, failures)
 
     def _draws(self, number: int, sizes: Iterable[Shapes]) -> Iterator[Draw]:
         settings, inputs = self._settings, self._program.inputs
@@ -115,7 +125,7 @@ class _Search:
 
     def _attempt(self, feeds: Values | None) -> Values | None:
         try:
-            return None if feeds is None else self._session.run(feeds)
+            return None if feeds is None else self.session.run(feeds)
         except RunError:
             return None
 

@@ -71,6 +71,10 @@ def _sizes_read(node: onnx.NodeProto, weight: Extents) -> dict[int, int]:
 
 
 def downsamples(program: Program) -> bool:
+    """Whether strides shrink its free sizes. Tokens are not strided, though the sound made from them may be."""
+    sized = filter(ports.has_free_sizes, program.inputs.values())
+    if all(ports.dtype_of(kind).name in ("int32", "int64") for kind in sized):
+        return False
     attributes = (attribute for node in program.nodes for attribute in node.attribute)
     return any(attribute.name == "strides" and max(attribute.ints, default=1) > 1 for attribute in attributes)
 
@@ -131,7 +135,7 @@ def _uses(program: Program, name: str) -> Iterator[tuple[onnx.NodeProto, int]]:
                 pending += filter(None, node.output)
 
 
-def infer_types(program: Program, shapes: Mapping[str, Extents]) -> dict[str, onnx.TypeProto]:
+def infer_types(program: Program, shapes: Mapping[str, Dims]) -> dict[str, onnx.TypeProto]:
     """What ONNX's inference finds for inputs of the given shapes. The weights stay behind."""
     model = onnx.ModelProto()
     model.CopyFrom(program.header)

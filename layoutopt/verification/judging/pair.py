@@ -1,12 +1,13 @@
 """The two models under comparison, and how their interfaces correspond."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from layoutopt.algebra.marks import read_mark
 from layoutopt.interface import ports
 from layoutopt.interface.ports import Values
-from layoutopt.runtimes.reference import RunError
-from layoutopt.verification.judging.closeness import Tolerance
+from layoutopt.runtimes.reference import ReferenceRuntime, RunError
+from layoutopt.verification.judging.closeness import Closeness
+from layoutopt.verification.judging.tolerance import Tolerance
 from layoutopt.verification.judging.twins import Twin
 from layoutopt.verification.results import Difference
 from layoutopt.verification.running.program import Program
@@ -23,12 +24,18 @@ class Pair:
     def tolerance(self) -> Tolerance:
         return Tolerance(self.settings.rtol, self.settings.atol)
 
+    def on(self, runtime: ReferenceRuntime) -> "Pair":
+        return replace(self, a=replace(self.a, runtime=runtime), b=replace(self.b, runtime=runtime))
+
     def feeds_for_b(self, feeds: Values) -> Values:
         vectors = self.settings.interface.input_vectors
         return {name: Twin(name, name, vectors.get(name, ())).arrange(value) for name, value in feeds.items()}
 
     def output_twin(self, name: str) -> Twin:
         return Twin(name, name, self.settings.interface.output_vectors.get(name, ()))
+
+    def judge_outputs(self, want: Values, got: Values) -> dict[str, Closeness]:
+        return {name: self.output_twin(name).judge(value, got[name], self.tolerance) for name, value in want.items()}
 
     def interface_difference(self) -> Difference | None:
         """Names and types. Sizes show when the models run."""

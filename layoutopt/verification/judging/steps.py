@@ -9,24 +9,29 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 
-import numpy as np
 import onnx
 
+from layoutopt.interface import ports
 from layoutopt.interface.ports import Extents, Values
 from layoutopt.runtimes.reference import RunError
 from layoutopt.verification.feeds.trials import Trial
-from layoutopt.verification.judging import leeway
-from layoutopt.verification.judging.closeness import Tolerance, blindness
+from layoutopt.verification.judging import choices, leeway
+from layoutopt.verification.judging.closeness import Closeness, blindness, judge
 from layoutopt.verification.judging.pair import Pair
+from layoutopt.verification.judging.sway import Sway
+from layoutopt.verification.judging.tolerance import Tolerance
 from layoutopt.verification.judging.twins import Twin, guessed_twins, has_marks, marked_twins
 from layoutopt.verification.running.program import Program
+from layoutopt.verification.running.replay import replay
 from layoutopt.verification.running.runner import Runner, shapes_at
 
 log = logging.getLogger(__name__)
 
 BATCH_BYTES = 2**28
 _STRICTER = 0.1  # of the float32 tolerance
+_FLOAT = onnx.TensorProto.FLOAT
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,7 @@ class Finding:
     twin: Twin
     problem: str | None
     is_telling: bool
-    is_near_tie: bool = False
+    is_doubtful: bool = False
 
 
 class Stepper:
@@ -59,22 +64,37 @@ class Stepper:
         log.info("comparing %d tensors step by step", len(self._twins))
         pair, feeds = self._pair, trial.draw.feeds()
         sizes = {
-            name: math.prod(shape) * np.dtype(onnx.helper.tensor_dtype_to_np_dtype(self._elements[name])).itemsize
+            name: math.prod(shape) * ports.numpy_type(self._elements[name]).itemsize
             for name, shape in shapes_at(pair.a, self._elements, feeds).items()
         }
         shapes = shapes_at(pair.b, self._b_elements, pair.feeds_for_b(feeds))
         twins = self._twins if self.trusts_names else list(self._with_layouts_found(feeds, sizes))
         forcible = {twin.name: twin for twin in twins if self._can_force(twin, shapes, sizes)}
         tolerances = leeway.tolerances(pair.b, self._b_elements, exact=forcible)
-        strict = any(map(self._is_smooth, failing))
-        steps: list[Finding] = []
-        for batch in _batches(twins, sizes):
-            steps += self._compare_batch(batch, trial, forcible, shapes, tolerances, strict)
-        return steps
+        if any(map(self._is_smooth, failing)):
+            inner = (t.name for t in twins if self._elements.get(t.original) == _FLOAT and t.name not in pair.a.outputs)
+            tolerances |= {name: replace(tolerances.get(name, Tolerance()), factor=_STRICTER) for name in inner}
+        batches = list(_batches(twins, sizes))
+        operands = [_operands(pair.b, batch, forcible) for batch in batches]
+        stages = [self._wanted(batch, read) for batch, read in zip(batches, operands, strict=True)]
+        references = self._references(stages, feeds, trial.other_feeds() if self._asks_what_moves else None)
+        findings: list[Finding] = []
+        for batch, read, (want, telling) in zip(batches, operands, references, strict=True):
+            forced = {twin.name: twin.arrange(want[twin.original], shapes[twin.name]) for twin in read}
+            scores = [node.input[0] for twin in batch if (node := choices.chooser(pair.b, twin.name))]
+            got = Runner(pair.b, [*(twin.name for twin in batch), *scores], forced).run(pair.feeds_for_b(feeds))
+            judged = {twin: self._judge(twin, want, got, tolerances) for twin in batch}
+            if differing := [twin for twin in batch if judged[twin].problem]:
+                given = {twin.original: want[twin.original] for twin in read}
+                sway = Sway(pair.a, [twin.original for twin in differing], given, feeds)
+                second = {t: sway.judge(t, got[t.name], tolerances.get(t.name, Tolerance())) for t in differing}
+                judged |= {twin: closeness for twin, closeness in second.items() if not closeness.problem}
+            findings += [Finding(t, c.problem, t.original in telling, c.is_doubtful) for t, c in judged.items()]
+        return findings
 
     def _is_smooth(self, output: str) -> bool:
         """Rounding seldom moves a float32 output with nothing coarser before it, so its steps are held tighter."""
-        is_float32 = self._elements.get(output) == onnx.TensorProto.FLOAT
+        is_float32 = self._elements.get(output) == _FLOAT
         return is_float32 and self._accumulated.get(output) == Tolerance()
 
     def _can_force(self, twin: Twin, shapes: Mapping[str, Extents], sizes: Mapping[str, int]) -> bool:
@@ -84,75 +104,54 @@ class Stepper:
 
     def _with_layouts_found(self, feeds: Values, sizes: Mapping[str, int]) -> Iterator[Twin]:
         """Without marks, only the values tell in which layout a tensor is."""
-        pair = self._pair
-        for batch in _batches(self._twins, sizes):
-            want = Runner(pair.a, [twin.original for twin in batch]).run(feeds)
-            got = Runner(pair.b, [twin.name for twin in batch]).run(pair.feeds_for_b(feeds))
+        pair, batches = self._pair, list(_batches(self._twins, sizes))
+        ours = replay(pair.a, feeds, [[twin.original for twin in batch] for batch in batches], self._elements)
+        theirs = replay(
+            pair.b, pair.feeds_for_b(feeds), [[twin.name for twin in batch] for batch in batches], self._b_elements
+        )
+        for batch, want, got in zip(batches, ours, theirs, strict=True):
             for twin in batch:
                 values = want[twin.original], got[twin.name], self._accumulated.get(twin.name, Tolerance())
                 yield twin.with_layout_found(*values) if twin.vector is None else twin
 
-    def _compare_batch(
-        self,
-        batch: list[Twin],
-        trial: Trial,
-        forcible: Mapping[str, Twin],
-        shapes: Mapping[str, Extents],
-        tolerances: Mapping[str, Tolerance],
-        strict: bool,
-    ) -> Iterator[Finding]:
-        pair, feeds = self._pair, trial.draw.feeds()
-        names = [twin.name for twin in batch]
-        read = [forcible[name] for name in sorted(pair.b.read_by(pair.b.upstream(names, forcible))) if name in forcible]
-        wanted = [twin.original for twin in [*batch, *read]]
-        wanted += [terms for twin in batch if (terms := leeway.summed_tensor(pair.a, twin.original))]
-        wanted += [n for twin in batch if (node := leeway.chooser(pair.a, twin.original)) for n in _chosen(node)]
-        want, telling = self._reference(wanted, feeds, trial.other_feeds() if self._asks_what_moves else None)
-        forced = {twin.name: twin.arrange(want[twin.original], shapes[twin.name]) for twin in read}
-        names += [node.input[0] for twin in batch if (node := leeway.chooser(pair.b, twin.name))]
-        got = Runner(pair.b, names, forced).run(pair.feeds_for_b(feeds))
-        for twin in batch:
-            tolerance = tolerances.get(twin.name, Tolerance())
-            if strict and twin.name not in pair.a.outputs and self._elements[twin.original] == onnx.TensorProto.FLOAT:
-                tolerance = replace(tolerance, factor=_STRICTER)
-            problem = self._problem(twin, want, got, tolerance)
-            is_near_tie = bool(problem) and self._is_near_tie(twin, want, got, tolerances)
-            yield Finding(twin, None if is_near_tie else problem, twin.original in telling, is_near_tie)
+    def _wanted(self, batch: list[Twin], operands: list[Twin]) -> list[str]:
+        """Of the first model, to judge a batch."""
+        a = self._pair.a
+        wanted = [twin.original for twin in [*batch, *operands]]
+        wanted += [terms for twin in batch if (terms := leeway.summed_tensor(a, twin.original))]
+        return wanted + [
+            n for twin in batch if (node := choices.chooser(a, twin.original)) for n in choices.chosen(node)
+        ]
 
-    def _reference(self, names: list[str], feeds: Values, other_feeds: Values | None) -> tuple[Values, set[str]]:
-        session = Runner(self._pair.a, names)
-        values, others = session.run(feeds), []
-        with suppress(RunError):  # then the values have to speak for themselves
-            others = [] if other_feeds is None else [session.run(other_feeds)]
-        return values, {name for name in values if not blindness([values[name]], [other[name] for other in others])}
+    def _references(
+        self, stages: list[list[str]], feeds: Values, other_feeds: Values | None
+    ) -> Iterator[tuple[Values, set[str]]]:
+        """The first model's values, and the names of those that would show a mistake."""
+        other_runs = iter(()) if other_feeds is None else replay(self._pair.a, other_feeds, stages, self._elements)
+        for names, values in zip(stages, replay(self._pair.a, feeds, stages, self._elements), strict=True):
+            others = []
+            with suppress(RunError):  # then the values have to speak for themselves
+                others = list(islice(other_runs, 1))
+            asked = names if self._asks_what_moves else ()
+            yield values, {name for name in asked if not blindness([values[name]], [other[name] for other in others])}
 
-    def _problem(self, twin: Twin, want: Values, got: Values, tolerance: Tolerance) -> str | None:
-        a, values = self._pair.a, (want[twin.original], got[twin.name])
-        problem = twin.judge(*values, tolerance).problem
-        if problem and (terms := leeway.summed_tensor(a, twin.original)):
-            noise = leeway.noise_of_sum(a, twin.original, want[terms], want[twin.original])
-            problem = twin.judge(*values, replace(tolerance, noise=noise)).problem
-        if problem and self._pair.tolerance.is_given:
-            problem = twin.judge(*values, self._pair.tolerance).problem
-        return problem
-
-    def _is_near_tie(self, twin: Twin, want: Values, got: Values, tolerances: Mapping[str, Tolerance]) -> bool:
-        ours, theirs = leeway.chooser(self._pair.a, twin.original), leeway.chooser(self._pair.b, twin.name)
-        if not ours or not theirs or twin.vector is None:
-            return False
-        scores, indices = (want[name] for name in _chosen(ours))
-        expected = twin.arrange(want[twin.original], got[twin.name].shape)
-        if expected.shape != got[twin.name].shape or not np.array_equal(want[twin.original].ravel(), indices.ravel()):
-            return False
-        places = twin.arrange(np.arange(indices.size).reshape(want[twin.original].shape)).ravel()
-        chosen = got[twin.name].ravel()[np.argsort(places)].astype(indices.dtype).reshape(indices.shape)
-        tolerance = tolerances.get(theirs.input[0], Tolerance())
-        return leeway.is_near_tie(ours, (scores, got[theirs.input[0]]), indices, chosen, tolerance)
+    def _judge(self, twin: Twin, want: Values, got: Values, tolerances: Mapping[str, Tolerance]) -> Closeness:
+        pair, values = self._pair, twin.aligned(want[twin.original], got[twin.name])
+        tolerance = tolerances.get(twin.name, Tolerance())
+        closeness = judge(*values, tolerance)
+        if closeness.problem and (terms := leeway.summed_tensor(pair.a, twin.original)):
+            noise = leeway.noise_of_sum(pair.a, twin.original, want[terms], want[twin.original])
+            closeness = judge(*values, replace(tolerance, noise=noise))
+        if closeness.problem and pair.tolerance.is_given:
+            closeness = judge(*values, pair.tolerance)
+        return (
+            Closeness() if closeness.problem and choices.is_near_tie(pair, twin, want, got, tolerances) else closeness
+        )
 
 
-def _chosen(node: onnx.NodeProto) -> tuple[str, str]:
-    """The scores and the indices."""
-    return node.input[0], node.output[-1]
+def _operands(program: Program, batch: list[Twin], forcible: Mapping[str, Twin]) -> list[Twin]:
+    read = program.read_by(program.upstream((twin.name for twin in batch), forcible))
+    return [forcible[name] for name in sorted(read) if name in forcible]
 
 
 def _live(program: Program) -> list[str]:

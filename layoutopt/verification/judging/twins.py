@@ -10,7 +10,8 @@ import numpy as np
 
 from layoutopt.algebra.marks import read_mark
 from layoutopt.interface.ports import Data, Extents
-from layoutopt.verification.judging.closeness import Closeness, Tolerance, judge
+from layoutopt.verification.judging.closeness import Closeness, judge
+from layoutopt.verification.judging.tolerance import Tolerance
 from layoutopt.verification.running.program import MOVERS, Program
 
 _MOST_ORDERS_TRIED = 24
@@ -50,10 +51,14 @@ class Twin:
             value = value.reshape(shape)
         return value
 
-    def judge(self, want: Data, got: Data, tolerance: Tolerance) -> Closeness:
+    def aligned(self, want: Data, got: Data) -> tuple[Data, Data]:
+        """Both with their elements in the same places. If the layout is not known, that is in sorted order."""
         if self.vector is None:
-            return judge(np.sort(want, axis=None), np.sort(got, axis=None), tolerance)
-        return judge(self.arrange(want, getattr(got, "shape", None)), got, tolerance)
+            return np.sort(want, axis=None), np.sort(got, axis=None)
+        return self.arrange(want, getattr(got, "shape", None)), got
+
+    def judge(self, want: Data, got: Data, tolerance: Tolerance) -> Closeness:
+        return judge(*self.aligned(want, got), tolerance)
 
     def with_layout_found(self, want: np.ndarray, got: np.ndarray, tolerance: Tolerance) -> "Twin":
         """The twin with the first vector under which the values agree, if there is one."""
@@ -77,7 +82,7 @@ def _orders(source: Extents, target: Extents, chosen: Extents) -> Iterator[Exten
 def has_marks(a: Program, b: Program) -> bool:
     """Whether the second model is our own rewrite of the first, so that names can be trusted."""
     known = a.positions.keys() | a.inputs.keys()
-    return any(name not in known and _by_mark(name, known) for name in b.positions)
+    return any(name not in known and (name.startswith(_INVENTED) or _by_mark(name, known)) for name in b.positions)
 
 
 def marked_twins(a: Program, b: Program, output_vectors: Mapping[str, Extents]) -> list[Twin]:
@@ -118,6 +123,12 @@ def guessed_twins(a: Program, b: Program, blind_outputs: set[str]) -> list[Twin]
             twin = Twin(name, name, None, is_related=is_related)
             twins.append(replace(twin, vector=(), may_be_reshaped=True, is_pinned=True) if name in pinned else twin)
     return twins
+
+
+def made_alike(a: Program, b: Program) -> set[str]:
+    """The names that the same operators lead to in both models."""
+    lineages: dict[object, int] = {}
+    return {name for name, _ in _lineages(a, lineages).items() & _lineages(b, lineages).items()}
 
 
 def _pinned_by(outputs: set[str], a: Program, b: Program) -> set[str]:

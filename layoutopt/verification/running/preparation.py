@@ -10,7 +10,7 @@ import onnx
 from layoutopt.files.protos import all_nodes, nested_nodes, subgraphs
 from layoutopt.files.source import Source
 from layoutopt.interface import ports
-from layoutopt.verification.running import versions
+from layoutopt.verification.running import legacy, versions
 from layoutopt.verification.running.program import Program, reads
 
 _RANDOM = frozenset(
@@ -28,8 +28,11 @@ def prepare_pair(a: Source, b: Source, seed: int) -> tuple[Program, Program]:
 def _prepare(source: Source, seed: int, shared_draws: set[str]) -> Program:
     model, graph = source.proto, source.proto.graph
     header = onnx.ModelProto(ir_version=model.ir_version, opset_import=model.opset_import, functions=model.functions)
-    versions.lower(header)
+    versions.make_loadable(header)
     nodes = onnx.GraphProto(node=_in_order(graph.node)).node
+    initializers = {tensor.name: tensor for tensor in graph.initializer}
+    if (opset := versions.standard_opset(model)) < legacy.OLDEST_OPSET:
+        legacy.modernise(nodes, opset, initializers)
     given_names = _rename(nodes)
     for function in header.functions:
         function.ClearField("value_info")
@@ -47,7 +50,7 @@ def _prepare(source: Source, seed: int, shared_draws: set[str]) -> Program:
         nodes=list(nodes),
         inputs=ports.declared_inputs(model),
         outputs={value.name: value.type for value in graph.output},
-        initializers={tensor.name: tensor for tensor in graph.initializer},
+        initializers=initializers,
         sparse_initializers={sparse.values.name: sparse for sparse in graph.sparse_initializer},
         path=source.path,
         given_names=given_names,

@@ -10,6 +10,7 @@ import onnx
 
 from layoutopt.files.protos import subgraphs
 from layoutopt.interface.ports import dims_of
+from layoutopt.runtimes.reference import REFERENCE, ReferenceRuntime
 
 # Operators that only move their first operand's elements about.
 MOVERS = frozenset({"Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity"})
@@ -28,6 +29,7 @@ class Program:
     path: Path | None
     given_names: dict[str, str]  # what the model itself calls each node
     is_random: bool
+    runtime: ReferenceRuntime = REFERENCE
 
     @cached_property
     def positions(self) -> dict[str, int]:

@@ -10,7 +10,7 @@ from onnx import TensorProto, helper
 from layoutopt.files.source import Source
 from layoutopt.interface import ports
 from layoutopt.interface.ports import Extents, Values
-from layoutopt.runtimes.reference import REFERENCE, ReferenceSession
+from layoutopt.runtimes.reference import ReferenceSession
 from layoutopt.verification.running.preparation import forget_free_sizes, forget_shape
 from layoutopt.verification.running.program import Program
 
@@ -29,17 +29,19 @@ class Runner:
         self._forced = dict(forced or {})
         self._widened: dict[str, int] = {}
         self._inputs: dict[str, str] = {}
-        self._session = self._load()
-        self.elements = self._element_types()
+        session = self._load()
+        self._session: ReferenceSession | None = session
+        self.elements = self._element_types(session)
         self._widened = {name: element for name, element in self.elements.items() if _is_foreign_to_numpy(element)}
         self._is_ready = not self._widened
 
     def run(self, feeds: Values) -> Values:
-        if not self._is_ready:
-            del self._session  # frees the old one first
+        """`feeds` may hold other values for what is forced."""
+        if not self._is_ready or not self._session or self._session.is_lost:
+            self._session = None  # frees the old one first
             self._session = self._load()
         self._is_ready = not self._program.is_random  # only a fresh session repeats its draws
-        given = feeds | self._forced
+        given = self._forced | feeds
         fed = {
             port: given[name] if port == name else given[name].astype(np.float32)
             for name, port in self._inputs.items()
@@ -47,12 +49,12 @@ class Runner:
         }
         values = dict(zip(self._wanted, self._session.run(fed), strict=True))
         for name, element in self._widened.items():
-            values[name] = values[name].astype(helper.tensor_dtype_to_np_dtype(element))
+            values[name] = values[name].astype(ports.numpy_type(element))
         return values
 
-    def _element_types(self) -> dict[str, int]:
+    def _element_types(self, session: ReferenceSession) -> dict[str, int]:
         """For those wanted values that are tensors."""
-        types = zip(self._wanted, self._session.output_types, strict=True)
+        types = zip(self._wanted, session.output_types, strict=True)
         return {name: TensorProto.DataType.Value(t[7:-1].upper()) for name, t in types if t.startswith("tensor(")}
 
     def _load(self) -> ReferenceSession:
@@ -70,7 +72,7 @@ class Runner:
                 self._add_input(graph, name, kind)
         for name, value in self._forced.items():
             if name in read:
-                element = helper.np_dtype_to_tensor_dtype(value.dtype)
+                element = ports.element_type(value.dtype)
                 self._add_input(graph, name, helper.make_tensor_type_proto(element, value.shape))
         for index in indices:
             graph.node.append(program.nodes[index])
@@ -78,7 +80,7 @@ class Runner:
                 graph.node[-1].output[:] = [self._computed(name) for name in program.nodes[index].output]
         for name in self._wanted:
             self._add_output(graph, name)
-        return REFERENCE.load(Source(model, program.path))
+        return program.runtime.load(Source(model, program.path))
 
     def _computed(self, name: str) -> str:
         return f"{name} <computed>" if name in self._forced else name

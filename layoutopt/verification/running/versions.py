@@ -1,4 +1,4 @@
-"""What the installed onnxruntime can load, and how to bring a newer model down to it."""
+"""What the installed onnxruntime can load, and how to bring a model's versions within that."""
 
 from functools import cache
 
@@ -7,24 +7,38 @@ import onnx
 from layoutopt.files.protos import plain_domain
 from layoutopt.files.source import Source
 from layoutopt.runtimes import reference
+from layoutopt.verification.running.legacy import OLDEST_OPSET
 
-_NEWEST_KNOWN = {"": onnx.defs.onnx_opset_version(), "ai.onnx.ml": onnx.defs.onnx_ml_opset_version()}
+_NEWEST_TRIED = 50  # onnxruntime may be newer than onnx, so only it knows
 _SAFE_OPSET = {"": 17, "ai.onnx.ml": 3}
 _SAFE_IR = 8
 _FIRST_IR_WITH_PLAIN_INITIALIZERS = 4
 
 
-def lower(header: onnx.ModelProto) -> None:
+def standard_opset(model: onnx.ModelProto) -> int:
+    """Before IR version 3 a model named none, and meant the first."""
+    named = [opset.version for opset in model.opset_import if not plain_domain(opset.domain)]
+    return max(named, default=1 if model.ir_version < 3 else OLDEST_OPSET)
+
+
+def make_loadable(header: onnx.ModelProto) -> None:
+    if not header.opset_import and header.ir_version < 3:
+        header.opset_import.add(version=OLDEST_OPSET)
     header.ir_version = max(_FIRST_IR_WITH_PLAIN_INITIALIZERS, _loadable_ir(header.ir_version))
+    for opset in header.opset_import:
+        if not plain_domain(opset.domain):
+            opset.version = max(opset.version, OLDEST_OPSET)
     for opset in [*header.opset_import, *(opset for function in header.functions for opset in function.opset_import)]:
         opset.domain = plain_domain(opset.domain)
         opset.version = _loadable_opset(opset.domain, opset.version)
 
 
-def lowering_notes(model: onnx.ModelProto) -> list[str]:
-    steps = [("IR version", model.ir_version, _loadable_ir(model.ir_version))]
-    steps += [("opset", o.version, _loadable_opset(plain_domain(o.domain), o.version)) for o in model.opset_import]
-    return [f"onnxruntime does not load {what} {was}; a copy at {now} was run" for what, was, now in steps if now < was]
+def too_new(model: onnx.ModelProto) -> str | None:
+    """What the installed onnxruntime lacks for the model, if anything."""
+    steps = [("opset", o.version, _loadable_opset(plain_domain(o.domain), o.version)) for o in model.opset_import]
+    steps.append(("IR version", model.ir_version, _loadable_ir(model.ir_version)))
+    lacks = " and ".join(f"{what} {wanted} ({most} at most)" for what, wanted, most in steps if most < wanted)
+    return f"onnxruntime {reference.version()} does not load {lacks}" if lacks else None
 
 
 def changed_operators(model: onnx.ModelProto) -> set[tuple[str, str]]:
@@ -41,15 +55,15 @@ def changed_operators(model: onnx.ModelProto) -> set[tuple[str, str]]:
 
 @cache
 def _loadable_ir(wanted: int) -> int:
-    versions = range(min(wanted, onnx.IR_VERSION), _SAFE_IR, -1)
+    versions = range(min(wanted, _NEWEST_TRIED), _SAFE_IR, -1)
     return next((version for version in versions if _loads(version, {})), min(wanted, _SAFE_IR))
 
 
 @cache
 def _loadable_opset(domain: str, wanted: int) -> int:
-    if domain not in _NEWEST_KNOWN:
+    if domain not in _SAFE_OPSET:
         return wanted
-    versions = range(min(wanted, _NEWEST_KNOWN[domain]), _SAFE_OPSET[domain], -1)
+    versions = range(min(wanted, _NEWEST_TRIED), _SAFE_OPSET[domain], -1)
     return next((v for v in versions if _loads(_SAFE_IR, {domain: v})), min(wanted, _SAFE_OPSET[domain]))
 
 
