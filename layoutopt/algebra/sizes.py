@@ -21,10 +21,10 @@ class Symbol:
     """A typical value. It weighs costs, and never proves anything."""
     is_length: bool = True
     """False for a computed number that a Reshape might read as -1 or 0."""
-    may_be_zero: bool = False
-    """True if it depends on the data, like the number of boxes found."""
     is_positive: bool = False
-    """True if the model cannot run when it is zero."""
+    """True if it is never zero in a run that ends well. Any other size may be."""
+    zero_with: frozenset[Symbol] = frozenset()
+    """It is zero whenever one of these is."""
     serial: int = field(default_factory=lambda: next(_serials))
 
 
@@ -59,9 +59,9 @@ Size: TypeAlias = int | Product
 Shape: TypeAlias = tuple[Size, ...]
 
 
-def unknown(typical: int, *, is_length: bool = True, may_be_zero: bool = False) -> Product:
+def unknown(typical: int, *, is_length: bool = True) -> Product:
     """A size that equals no other."""
-    return Product(1, (Symbol(typical, is_length, may_be_zero),))
+    return Product(1, (Symbol(typical, is_length),))
 
 
 def product(sizes: Iterable[Size]) -> Size:
@@ -103,8 +103,25 @@ def is_length(size: Size) -> bool:
     return magnitude(size)[1] >= 0 and all(symbol.is_length for symbol in symbols_of(size))
 
 
-def may_be_empty(shape: Shape) -> bool:
-    return any(size == 0 or any(symbol.may_be_zero for symbol in symbols_of(size)) for size in shape)
+def vanishing(*sizes: Size) -> set[Symbol]:
+    """The symbols in these sizes that may be zero."""
+    return {symbol for size in sizes for symbol in symbols_of(size) if not symbol.is_positive}
+
+
+def is_positive(*sizes: Size) -> bool:
+    return all(magnitude(size)[1] > 0 for size in sizes) and not vanishing(*sizes)
+
+
+def note_positive(*sizes: Size) -> None:
+    for symbol in vanishing(*sizes):
+        for cause in (symbol, *symbol.zero_with):
+            cause.is_positive = True
+
+
+def vanishes_with(size: Size, cause: Size) -> bool:
+    """Whether `size` is zero in each run in which `cause` is."""
+    causes = {other for symbol in symbols_of(size) for other in (symbol, *symbol.zero_with)}
+    return size == 0 or (cause != 0 and vanishing(cause) <= causes)
 
 
 def fixed(shape: Iterable[Size]) -> tuple[int, ...] | None:
@@ -122,11 +139,9 @@ class Expressions:
         self._offsets: dict[Size, tuple[Size, int]] = {}
         self._members: dict[Size, frozenset[Size]] = {}
 
-    def named(self, key: Hashable, typical: int, operands: Iterable[Size] = (), *, length: bool = True) -> Product:
+    def named(self, key: Hashable, typical: int, *, length: bool = True, positive: bool = False) -> Product:
         if key not in self._known:
-            self._known[key] = unknown(
-                typical, is_length=length, may_be_zero=may_be_empty(tuple(filter(None, operands)))
-            )
+            self._known[key] = Product(1, (Symbol(typical, length, positive),))
         return self._known[key]
 
     def add(self, a: Size, b: Size) -> Size:
@@ -137,12 +152,15 @@ class Expressions:
             offset += b
             if not offset:
                 return base
-            total = self.named(("+", base, offset), sample(base) + offset, [a], length=is_length(base) and offset > 0)
+            grows = is_length(base) and offset > 0
+            total = self.named(("+", base, offset), sample(base) + offset, length=grows, positive=grows)
             self._offsets[total] = (base, offset)
             return total
         if a.symbols == b.symbols:
             return Product(1, a.symbols) * (a.coefficient + b.coefficient)
-        return self.named(("+", frozenset((a, b))), sample(a) + sample(b), [a, b], length=is_length(a) and is_length(b))
+        length = is_length(a) and is_length(b)
+        positive = length and (is_positive(a) or is_positive(b))
+        return self.named(("+", frozenset((a, b))), sample(a) + sample(b), length=length, positive=positive)
 
     def divide(self, a: Size, b: Size) -> Size:
         """Integer division, which ONNX rounds towards zero."""
@@ -152,13 +170,13 @@ class Expressions:
         typical = abs(sample(a)) // (abs(sample(b)) or 1) * (1 if sample(a) * sample(b) > 0 else -1)
         if isinstance(a, int) and isinstance(b, int):
             return typical
-        return self.named(("/", a, b), typical, [a, b], length=is_length(a) and is_length(b))
+        return self.named(("/", a, b), typical, length=is_length(a) and is_length(b))
 
     def modulo(self, a: Size, b: Size) -> Size:
         typical = sample(a) % (sample(b) or 1)
         if isinstance(a, int) and isinstance(b, int):
             return typical
-        return 0 if quotient(a, b) is not None else self.named(("%", a, b), typical, [a, b], length=is_length(b))
+        return 0 if quotient(a, b) is not None else self.named(("%", a, b), typical, length=is_length(b))
 
     def broadcast(self, a: Size, b: Size) -> Size:
         if a == b or b == 1:
@@ -167,7 +185,10 @@ class Expressions:
             return b
         if isinstance(a, int):
             return a
-        members = self._members.get(a, frozenset([a])) | self._members.get(b, frozenset([b]))
-        joint = self.named(("broadcast", members), max(sample(a), sample(b)), [a, b])
-        self._members[joint] = members
+        first, second = (self._members.get(size, frozenset([size])) for size in (a, b))
+        if first >= second or second >= first:
+            return a if first >= second else b
+        joint = self.named(("broadcast", first | second), max(sample(a), sample(b)), positive=is_positive(a, b))
+        joint.symbols[0].zero_with = frozenset(vanishing(*first, *second))
+        self._members[joint] = first | second
         return joint

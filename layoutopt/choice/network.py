@@ -40,9 +40,10 @@ class Export(NamedTuple):
 
 
 class Network:
-    def __init__(self, graph: Graph, target: Target, rules: Rules) -> None:
+    def __init__(self, graph: Graph, target: Target, rules: Rules, is_wary: bool) -> None:
+        """With `is_wary`, no layout cuts or merges the axes of a tensor that may be empty in two ways."""
         self.graph, self.target, self.limits = graph, target, limits_for(graph, target)
-        self.repertoire = Repertoire(rules, target, self.limits)
+        self.repertoire = Repertoire(rules, target, self.limits, is_wary)
         self.views = Views(graph)
         self.sites: dict[Node, Site] = {}
         """Only nodes that a Transpose can affect ever get one."""

@@ -31,8 +31,8 @@ class Plan:
     optimal: bool
 
 
-def choose(graph: Graph, target: Target, rules: Rules, strategy: Strategy) -> Plan:
-    network = Network(graph, target, rules)
+def choose(graph: Graph, target: Target, rules: Rules, strategy: Strategy, is_wary: bool = False) -> Plan:
+    network = Network(graph, target, rules, is_wary)
     tensors = propagate(network)
     sites = [site for site in network.sites.values() if len(site.candidates) > 1]
     problem = _state_problem(network, tensors, sites)

@@ -1,8 +1,10 @@
 """The ways in which a target lets a node be written: by its rule, and as each variant that is switched on."""
 
 from collections.abc import Iterable
+from string import ascii_letters
 from typing import TypeAlias
 
+from layoutopt.algebra.sizes import vanishing
 from layoutopt.graph.model import Node
 from layoutopt.patterns import pattern
 from layoutopt.rules.registry import Rules, full_name, is_followed, is_understood, signatures
@@ -16,8 +18,8 @@ Way: TypeAlias = tuple[Variant | None, tuple[Signature, ...]]
 
 
 class Repertoire:
-    def __init__(self, rules: Rules, target: Target, limits: Limits) -> None:
-        self.rules, self._limits = rules, limits
+    def __init__(self, rules: Rules, target: Target, limits: Limits, is_wary: bool) -> None:
+        self.rules, self._limits, self._is_wary = rules, limits, is_wary
         offers = [(name, variant) for variant in VARIANTS for name in variant.of]
         offers += [(f"{pattern.DOMAIN}.{p.name}", variant) for p in PATTERNS for variant in p.variants]
         self._variants: dict[str, list[Variant]] = {}
@@ -32,6 +34,8 @@ class Repertoire:
 
     def ways(self, node: Node) -> list[Way]:
         own = tuple(signatures(node, self._limits.opset, self.rules))
+        if self._is_wary and any(v and len(vanishing(*v.shape or ())) > 1 for v in node.inputs + node.outputs):
+            return [(None, tuple(way._replace(whole=ascii_letters) for way in own if not way.shapes))]
         ways: list[Way] = [(None, own)] if own else []
         variants = self._variants.get(full_name(node))
         if variants and (node.domain or is_understood(node.op_type, self._limits.opset)) and not is_followed(node):

@@ -118,6 +118,12 @@ class Scope:
         """This scope and those around it, from the inside out."""
         return [self, *self.parent.lineage()] if self.parent else [self]
 
+    def values(self) -> Iterator[Value]:
+        """Those that it defines itself."""
+        yield from (value for value, _ in self.inputs)
+        yield from self.initializers
+        yield from (value for node in self.nodes for value in node.outputs if value)
+
     def scopes(self) -> Iterator[Scope]:
         yield self
         for node in self.nodes:

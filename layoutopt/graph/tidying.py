@@ -13,6 +13,8 @@ def drop_unread(graph: Graph, *, constants_only: bool = False) -> None:
 
 def _sweep(scope: Scope, read: set[Value | None], constants_only: bool) -> None:
     read.update(value for value, _ in scope.outputs)
+    if noted := {e.value for note in scope.proto.quantization_annotation for e in note.quant_parameter_tensor_names}:
+        read.update(value for value in scope.values() if value.name in noted)
     kept = []
     for node in reversed(scope.nodes):
         needed = node.domain or (constants_only and node.op_type != "Constant")
@@ -32,9 +34,7 @@ def make_names_unique(graph: Graph) -> None:
     """The first to hold a name keeps it, and the model's inputs and outputs come first."""
     values = [value for value, _ in graph.main.inputs + graph.main.outputs]
     for scope in graph.main.scopes():
-        values += [value for value, _ in scope.inputs]
-        values += scope.initializers
-        values += [value for node in scope.nodes for value in node.outputs if value]
+        values += scope.values()
         _number_repeats([node for node in scope.nodes if node.name])
     _number_repeats(list(dict.fromkeys(values)))
 

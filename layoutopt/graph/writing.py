@@ -1,13 +1,18 @@
 """From a Graph to a ModelProto whose weights are still to be filled in."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterator
 
 import onnx
 from google.protobuf.message import Message
 
+from layoutopt.algebra.marks import read_mark
 from layoutopt.files import Draft, Weight
 from layoutopt.files.protos import FIRST_IR_WITH_FUNCTIONS
+from layoutopt.graph.dtypes import FLOATS
 from layoutopt.graph.model import Graph, Node, Scope, Value
+
+_FIRST_IR_WITH_PLAIN_INITIALIZERS = 4
+_FIRST_OPSET_WITH_INTEGER_CONSTANTS = 9
 
 
 def write(graph: Graph) -> Draft:
@@ -18,9 +23,16 @@ def write(graph: Graph) -> Draft:
     model.functions.extend(graph.functions)
     if graph.functions:
         model.ir_version = max(model.ir_version, FIRST_IR_WITH_FUNCTIONS)
+    if graph.opset < _FIRST_OPSET_WITH_INTEGER_CONSTANTS and any(map(_has_new_integers, graph.main.scopes())):
+        model.ir_version = max(model.ir_version, _FIRST_IR_WITH_PLAIN_INITIALIZERS)
     writer = _Writer(graph, model.ir_version)
     writer.scope(graph.main, model.graph)
     return Draft(model, writer.pending, graph.source)
+
+
+def _has_new_integers(scope: Scope) -> bool:
+    inputs = {value for value, _ in scope.inputs}
+    return any(value not in inputs and value.dtype not in FLOATS for value in scope.initializers)
 
 
 def _copy_fields(source: Message, copy: Message, but: Container[str]) -> None:
@@ -37,10 +49,18 @@ class _Writer:
     def __init__(self, graph: Graph, ir_version: int) -> None:
         self.pending: list[tuple[onnx.TensorProto, Weight]] = []
         self._annotations = graph.annotations
-        self._constants_are_inputs = ir_version < 4
+        self._constants_are_inputs = ir_version < _FIRST_IR_WITH_PLAIN_INITIALIZERS
 
     def scope(self, scope: Scope, proto: onnx.GraphProto) -> None:
-        structure = {"node", "initializer", "sparse_initializer", "input", "output", "value_info"}
+        structure = {
+            "node",
+            "initializer",
+            "sparse_initializer",
+            "input",
+            "output",
+            "value_info",
+            "quantization_annotation",
+        }
         _copy_fields(scope.proto, proto, but=structure)
         for value, info in scope.inputs:
             if value.weight is None or self._constants_are_inputs:
@@ -50,6 +70,7 @@ class _Writer:
         self._initializers(scope, proto)
         for node in scope.nodes:
             self._node(node, proto.node.add())
+        proto.quantization_annotation.extend(_quantisation_notes(scope))
         if self._annotations:
             outputs = {value for value, _ in scope.outputs}
             inner = [value for node in scope.nodes for value in node.outputs if value and value not in outputs]
@@ -87,7 +108,7 @@ class _Writer:
             self._constant(proto, node.result.weight)
         if node.bodies:
             self._bodies(node, proto)
-        if (old := node.proto) and (old.doc_string or old.metadata_props or old.overload or old.device_configurations):
+        if (old := node.proto) and (old.doc_string or old.metadata_props or old.overload or _has_devices(old)):
             _copy_fields(old, proto, but={"input", "output", "name", "op_type", "domain", "attribute"})
 
     def _bodies(self, node: Node, proto: onnx.NodeProto) -> None:
@@ -110,6 +131,27 @@ class _Writer:
         sizes = zip(declared.shape.dim, value.shape, strict=True)
         agrees = all(d.dim_value <= 0 or d.dim_value == n or (is_foreign and not isinstance(n, int)) for d, n in sizes)
         return info if agrees else None
+
+
+def _has_devices(node: onnx.NodeProto) -> bool:
+    return bool(getattr(node, "device_configurations", ()))  # from onnx 1.18
+
+
+def _quantisation_notes(scope: Scope) -> Iterator[onnx.TensorAnnotation]:
+    """Each stays while its tensor does. One scale for all elements also holds in any other layout."""
+    notes = {note.tensor_name: note for note in scope.proto.quantization_annotation}
+    own = {value.name: value for value in scope.values()} if notes else {}
+    visible = {value.name: value for outer in scope.lineage() for value in outer.values()} if notes else {}
+    for name in own:
+        original = name
+        while original not in notes and (mark := read_mark(original)):
+            original = mark.original
+        if note := notes.get(original):
+            parameters = [visible.get(entry.value) for entry in note.quant_parameter_tensor_names]
+            if all(value and (name == original or value.shape in ((), (1,))) for value in parameters):
+                yield onnx.TensorAnnotation(
+                    tensor_name=name, quant_parameter_tensor_names=note.quant_parameter_tensor_names
+                )
 
 
 def _declare(value: Value, info: onnx.ValueInfoProto, copy: onnx.ValueInfoProto) -> None:

@@ -16,14 +16,14 @@ Values = dict[str, Data]
 
 UNNAMED = "?"
 # Before 1.19, onnx maps these to wider types.
-_NARROW_TYPES: dict[int, Any] = {
-    onnx.TensorProto.BFLOAT16: ml_dtypes.bfloat16,
-    onnx.TensorProto.FLOAT8E4M3FN: ml_dtypes.float8_e4m3fn,
-    onnx.TensorProto.FLOAT8E4M3FNUZ: ml_dtypes.float8_e4m3fnuz,
-    onnx.TensorProto.FLOAT8E5M2: ml_dtypes.float8_e5m2,
-    onnx.TensorProto.FLOAT8E5M2FNUZ: ml_dtypes.float8_e5m2fnuz,
-    onnx.TensorProto.UINT4: ml_dtypes.uint4,
-    onnx.TensorProto.INT4: ml_dtypes.int4,
+_NARROW_TYPES: dict[int, np.dtype[Any]] = {
+    onnx.TensorProto.BFLOAT16: np.dtype(ml_dtypes.bfloat16),
+    onnx.TensorProto.FLOAT8E4M3FN: np.dtype(ml_dtypes.float8_e4m3fn),
+    onnx.TensorProto.FLOAT8E4M3FNUZ: np.dtype(ml_dtypes.float8_e4m3fnuz),
+    onnx.TensorProto.FLOAT8E5M2: np.dtype(ml_dtypes.float8_e5m2),
+    onnx.TensorProto.FLOAT8E5M2FNUZ: np.dtype(ml_dtypes.float8_e5m2fnuz),
+    onnx.TensorProto.UINT4: np.dtype(ml_dtypes.uint4),
+    onnx.TensorProto.INT4: np.dtype(ml_dtypes.int4),
 }
 
 
@@ -48,7 +48,7 @@ def dtype_of(kind: onnx.TypeProto) -> np.dtype[Any]:
 
 def numpy_type(element: int) -> np.dtype[Any]:
     if element in _NARROW_TYPES:
-        return np.dtype(_NARROW_TYPES[element])
+        return _NARROW_TYPES[element]
     try:
         return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(element))
     except KeyError:

@@ -1,6 +1,7 @@
 """Chooses all layouts at once, and rewrites the graph if that gains anything."""
 
 import logging
+from contextlib import suppress
 
 from layoutopt.choice.plan import choose
 from layoutopt.choice.repertoire import families
@@ -8,7 +9,7 @@ from layoutopt.graph.lifting import Lifting
 from layoutopt.passes.limits import count_forbidden
 from layoutopt.passes.runner import Fact, Work
 from layoutopt.patterns.pattern import find_composites
-from layoutopt.rewrite import rewrite
+from layoutopt.rewrite import UnspellableError, rewrite
 from layoutopt.targets.forms import PATTERNS, VARIANTS
 
 log = logging.getLogger(__name__)
@@ -34,9 +35,17 @@ def choose_with_patterns(work: Work) -> bool:
 
 
 def choose_layouts(work: Work) -> bool:
+    """If the best choice takes a Reshape that an empty tensor would break, such tensors keep their axes whole."""
+    for is_wary in (False, True):
+        with suppress(UnspellableError):
+            return _choose_and_rewrite(work, is_wary)
+    return False
+
+
+def _choose_and_rewrite(work: Work, is_wary: bool) -> bool:
     log.info("choosing layouts")
     options, tally = work.options, work.tally
-    plan = work.plan = choose(work.graph, options.target, options.rules, options.strategy)
+    plan = work.plan = choose(work.graph, options.target, options.rules, options.strategy, is_wary)
     tally.optimal &= plan.optimal
     if options.survey:
         reached = {name for node in plan.network.sites for name in (node.op_type, f"{node.domain}.{node.op_type}")}

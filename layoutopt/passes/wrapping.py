@@ -14,7 +14,7 @@ from layoutopt.graph.tidying import drop_unread
 from layoutopt.passes.runner import Work
 from layoutopt.rewrite.parameters import ParameterEditor
 from layoutopt.rules.frames import Frame, Piece
-from layoutopt.rules.per_axis import resize_parameters, unscaled_axes
+from layoutopt.rules.per_axis import interpolates_alike, resize_parameters, unscaled_axes
 from layoutopt.rules.registry import is_understood
 from layoutopt.rules.signature import NotProvenError, Signature, letters
 
@@ -30,7 +30,7 @@ def _image_rank(node: Node, opset: int) -> int:
     has_images_only = all(node.outputs[:1]) and (node.op_type == "MaxPool" or not any(node.outputs[1:]))
     if not (image and node.outputs and has_images_only and is_understood(node.op_type, opset)):
         return 0
-    if image.dtype not in movable_types(opset):
+    if image.dtype not in movable_types(opset) or (resizes_channels_last(node, opset) and not interpolates_alike(node)):
         return 0
     kernel = node.attributes.get("kernel_shape")
     return len(image.shape or (weight and weight.shape) or ((1, 1, *kernel) if kernel else ()))

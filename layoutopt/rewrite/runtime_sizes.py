@@ -6,9 +6,16 @@ from typing import NamedTuple
 
 from onnx import TensorProto
 
-from layoutopt.algebra.sizes import Product, Shape, Size, fixed, quotient, symbols_of
+from layoutopt.algebra.sizes import Product, Shape, Size, fixed, is_positive, quotient, symbols_of, vanishing
 from layoutopt.graph.builder import Builder
+from layoutopt.graph.editor import reshape_target
 from layoutopt.graph.model import Array, Scope, Value
+
+FIRST_OPSET_WITH_ALLOWZERO = 14
+
+
+class UnspellableError(Exception):
+    """No Reshape gives the shape at every size, 0 included."""
 
 
 class _Place(NamedTuple):
@@ -66,18 +73,19 @@ class RuntimeSizes:
 
     def _new_reshape(self, value: Value, shape: Shape) -> Value:
         builder, old = self._builder, value.shape or ()
-        symbolic = [axis for axis, size in enumerate(shape) if not isinstance(size, int)]
-        if len(symbolic) > 1 and _long_axes(old) == _long_axes(shape):
+        if sum(not isinstance(size, int) for size in shape) > 1 and _long_axes(old) == _long_axes(shape):
             return self._move_units(value, shape)
-        is_copied = all(old[axis : axis + 1] == shape[axis : axis + 1] for axis in symbolic)
-        if is_copied or len(symbolic) == 1:
-            numbers = [size if isinstance(size, int) else 0 if is_copied else -1 for size in shape]
-            return builder.add("Reshape", [value, builder.integers(numbers, "shape")], shape=shape)
-        # 0 and -1 together would be shorter, but fail on an empty tensor.
-        spelled = tuple(size if self._can_read(size) else -1 for size in shape)
-        assert spelled.count(-1) <= 1, "every symbol is the length of an axis or an element of a shape somewhere"
-        options = {"allowzero": 1} if builder.opset >= 14 and -1 not in spelled else {}
-        return builder.add("Reshape", [value, self.vector(spelled)], "", shape, **options)
+        if (target := reshape_target(old, shape)) is not None:
+            return builder.add("Reshape", [value, builder.integers(target, "shape")], shape=shape)
+        inferred = [size for size in shape if not self._can_read(size)]
+        if builder.opset >= FIRST_OPSET_WITH_ALLOWZERO and not inferred:
+            return builder.add("Reshape", [value, self.vector(shape)], "", shape, allowzero=1)
+        # A 0 would copy by position, so the one size that may be 0 is left to be inferred.
+        inferred = inferred or [size for size in shape if vanishing(size)]
+        spelled = tuple(-1 if size in inferred else size for size in shape)
+        if spelled.count(-1) > 1 or vanishing(*spelled):
+            raise UnspellableError
+        return builder.add("Reshape", [value, self.vector(spelled)], "", shape)
 
     def _move_units(self, value: Value, shape: Shape) -> Value:
         """Squeeze and Unsqueeze need no sizes, and take empty tensors at every opset."""
@@ -105,7 +113,7 @@ class RuntimeSizes:
 
     def _multiple_of(self, size: Size) -> Size | None:
         known = (other for scope in self._builder.scope.lineage() for other in self._places.get(scope, ()))
-        return next((other for other in known if quotient(other, size) is not None), None)
+        return next((other for other in known if is_positive(quotient(other, size) or 0)), None)
 
     def _can_read(self, size: Size) -> bool:
         bare = [Product(1, (symbol,)) for symbol in symbols_of(size)]

@@ -104,27 +104,38 @@ def unscaled_axes(node: Node, opset: int) -> str:
     return "".join(label for label, same in zip(labels, unscaled, strict=False) if same)
 
 
+def interpolates_alike(node: Node) -> bool:
+    """Whether onnxruntime gives the same values in each layout. Its other kernels differ, or round after each axis."""
+    mode = node.attributes.get("mode", "nearest")
+    is_plain = mode == "linear" and node.operand().dtype in FLOATS and not node.attributes.get("antialias")
+    return bool(mode == "nearest" or is_plain)
+
+
 def _resize(node: Node, opset: int) -> list[Signature]:
     labels = labels_of(node)
     mode = node.attributes.get("mode", "nearest")
     unscaled = unscaled_axes(node, opset)
     signature = Signature((labels,), (labels,), resize_parameters(node, opset), whole=labels)
     signature = signature._replace(kernel=f"resize_{mode}", works_on=without(labels, unscaled))
+    if not interpolates_alike(node):
+        return []
     if mode == "nearest" or len(labels) < 4:
         return [signature]
     # Runtimes interpolate only the axes of an image, with channels before or after them.
-    changes_sides = mode == "linear" and node.operand().dtype in FLOATS
     if unscaled.startswith("ab"):
-        groupings = [f"[(ab)({labels[2:]})]", *(["[a(cd)b]", "[b(cd)a]"] if labels == "abcd" and changes_sides else [])]
+        groupings = [f"[(ab)({labels[2:]})]", *(["[a(cd)b]", "[b(cd)a]"] if labels == "abcd" else [])]
     elif labels == "abcd" and unscaled[:1] + unscaled[-1:] == "ad":
-        groupings = ["[a(bc)d]", *(["[(ad)(bc)]"] if node.operand().dtype in FLOATS else [])]
+        groupings = ["[a(bc)d]", "[(ad)(bc)]"]
     else:
         groupings = []
     return [signature._replace(grouping=grouping) for grouping in groupings]
 
 
 _RESIZE = Rule(
-    "per axis", "abcd -> abcd", "`scales`, `sizes`, `roi` or `axes`; linear and cubic stay runnable", _resize
+    "per axis",
+    "abcd -> abcd",
+    "`scales`, `sizes`, `roi` or `axes`; linear stays runnable; cubic, antialias and linear on integers stay",
+    _resize,
 )
 
 RULES = {

@@ -1,6 +1,6 @@
 """Operators that change or read a tensor's shape, and leave its elements where they are."""
 
-from layoutopt.algebra.sizes import Shape, Size, may_be_empty, product, symbols_of
+from layoutopt.algebra.sizes import Shape, Size, is_positive, product, symbols_of
 from layoutopt.graph.model import Node
 from layoutopt.rules.signature import ANY_LAYOUT, Rule, Signature, result_shape, shape_of
 
@@ -8,11 +8,11 @@ from layoutopt.rules.signature import ANY_LAYOUT, Rule, Signature, result_shape,
 def _reshape(node: Node, opset: int) -> list[Signature]:
     """Seen as one long axis, nothing changes, so every order of its factors passes."""
     old, new = shape_of(node), result_shape(node)
-    if may_be_empty(old + new) and node.op_type not in ("Squeeze", "Unsqueeze"):
-        return []
     if product(old) == product(new):
         return [Signature(("a",), ("a",), shapes=((product(old),), (product(new),)))]
-    if _sizes_from_nowhere(node, old, new) > 1:
+    unread = _sizes_from_nowhere(node, old, new)
+    # One such size can be written as -1, if the others are never empty.
+    if len(unread) > 1 or (unread and not is_positive(*(size for size in new if size not in unread))):
         return []
     # The sizes in the middle must be equal too, but we cannot tell how they correspond, so they move as a block.
     head, old, new = _common_start(old, new)
@@ -23,12 +23,12 @@ def _reshape(node: Node, opset: int) -> list[Signature]:
     return [Signature(("abc",), ("abc",), whole="b", shapes=shapes)]
 
 
-def _sizes_from_nowhere(node: Node, old: Shape, new: Shape) -> int:
-    """How many new sizes are neither the input's nor asked for. One can be written as -1."""
+def _sizes_from_nowhere(node: Node, old: Shape, new: Shape) -> list[Size]:
+    """The new sizes that are neither the input's nor asked for."""
     target = node.input(1)
     asked = [] if target is None or target.contents is None else target.contents.ravel().tolist()
     known = {symbol for size in [*old, *asked] for symbol in symbols_of(size)}
-    return sum(not known.issuperset(symbols_of(size)) for size in new)
+    return [size for size in new if not known.issuperset(symbols_of(size))]
 
 
 def _common_start(old: Shape, new: Shape) -> tuple[Size, Shape, Shape]:

@@ -28,7 +28,7 @@ _NOISE = re.compile(
 class RunError(Exception):
     """onnxruntime refused a model or its inputs. `position` is the index of the node that it blames."""
 
-    def __init__(self, cause: Exception) -> None:
+    def __init__(self, cause: BaseException) -> None:
         blamed = re.search(r"<node (\d+)>", str(cause))
         self.position = int(blamed[1]) if blamed else None
         message = _NOISE.sub("", str(cause).rpartition("Status Message:")[2])
@@ -96,7 +96,7 @@ def _loadable(source: Source) -> Iterator[tuple[bytes | str, str | None]]:
     folder = source.folder and source.folder.resolve()
     is_older = tuple(map(int, version().split(".")[:2])) < _FIRST_WITH_A_DATA_FOLDER
     if not (folder and is_older and any(tensor.external_data for tensor in all_tensors(source.proto))):
-        yield source.proto.SerializeToString(), folder and str(folder)
+        yield source.proto.SerializeToString(), str(folder) if folder else None
         return
     model = onnx.ModelProto()
     model.CopyFrom(source.proto)

@@ -15,7 +15,7 @@ def enter(node: Node, body: Scope, opset: int) -> None:
     trips = (numbers_at(node, 0) or [_TYPICAL_TRIPS])[0] if node.is_a("Loop") else _TYPICAL_TRIPS
     body.runs = node.scope.runs * (min(max(1, int(trips)), _MOST_TRIPS) if body.is_loop else 1)
     for index, (value, info) in enumerate(body.inputs):
-        declare(value, info.type, {})
+        declare(value, info.type)
         # What a loop carries may change size from trip to trip, whatever the body declares.
         value.shape = value.shape and tuple(unknown(max(1, sample(size))) for size in value.shape)
         if node.is_a("Scan") and opset >= 9:

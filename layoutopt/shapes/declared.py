@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import onnx
 
-from layoutopt.algebra.sizes import Size, sample, unknown
+from layoutopt.algebra.sizes import sample, unknown
 from layoutopt.graph.model import Graph, Value
 from layoutopt.shapes.checks import check_rank
 
@@ -14,29 +14,26 @@ _NO_NAME = ("", "?", "-1", "None", "unk", "unknown")
 
 
 def declare_inputs(graph: Graph) -> None:
-    named: dict[str, Size] = {}
-    # Inputs with a sample come first, so that others which share a size's name get its sample.
-    for value, info in sorted(graph.main.inputs, key=lambda entry: entry[1].name not in graph.samples):
-        declare(value, info.type, named, graph.samples.get(info.name, ()))
+    """A name that two inputs share suggests a sample. It proves nothing, as no runtime has to enforce it."""
+    by_name = {
+        dim.dim_param: size
+        for _, info in graph.main.inputs
+        for dim, size in zip(info.type.tensor_type.shape.dim, graph.samples.get(info.name, ()), strict=False)
+        if dim.dim_param not in _NO_NAME
+    }
+    for value, info in graph.main.inputs:
+        suggested = [by_name.get(dim.dim_param, 0) for dim in info.type.tensor_type.shape.dim]
+        declare(value, info.type, [graph.samples.get(info.name, ()), suggested])
 
 
-def declare(value: Value, declared: onnx.TypeProto, named: dict[str, Size], typical: Sequence[int] = ()) -> None:
+def declare(value: Value, declared: onnx.TypeProto, samples: Sequence[Sequence[int]] = ()) -> None:
     tensor = declared.tensor_type
     value.dtype, value.shape, value.contents = tensor.elem_type, None, None
     value.container = None if declared.HasField("tensor_type") else _without_shapes(declared)
-    if not tensor.HasField("shape"):
-        return
-    shape: list[Size] = []
-    for axis, dim in enumerate(tensor.shape.dim):
-        size: Size = dim.dim_value
-        if dim.dim_value <= 0:
-            size = unknown(_sample_from([typical], axis, len(tensor.shape.dim)))
-            # Exporters also use one name to mean "any size", which shows when it repeats within a tensor.
-            if dim.dim_param not in _NO_NAME and named.get(dim.dim_param) not in shape:
-                size = named.setdefault(dim.dim_param, size)
-        shape.append(size)
-    value.shape = tuple(shape)
-    check_rank(value)
+    if tensor.HasField("shape"):
+        dims = [dim.dim_value for dim in tensor.shape.dim]
+        value.shape = tuple(n if n > 0 else unknown(_sample_from(samples, at, len(dims))) for at, n in enumerate(dims))
+        check_rank(value)
 
 
 def typical_size(graph: Graph, value: Value, axis: int, rank: int) -> int:
@@ -48,7 +45,7 @@ def typical_size(graph: Graph, value: Value, axis: int, rank: int) -> int:
     return _sample_from([annotated, like], axis, rank)
 
 
-def _sample_from(shapes: list[Sequence[int]], axis: int, rank: int) -> int:
+def _sample_from(shapes: Sequence[Sequence[int]], axis: int, rank: int) -> int:
     default = TYPICAL_BATCH if axis == 0 and rank > 1 else TYPICAL_SIZE
     return next((shape[axis] for shape in shapes if len(shape) == rank and shape[axis] > 0), default)
 

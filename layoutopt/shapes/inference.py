@@ -6,7 +6,7 @@ from itertools import zip_longest
 import onnx
 
 from layoutopt.algebra import orders
-from layoutopt.algebra.sizes import Expressions, may_be_empty, product, symbols_of, unknown
+from layoutopt.algebra.sizes import Expressions, product, symbols_of, unknown
 from layoutopt.domains.channels_last import DOMAIN as CHANNELS_LAST
 from layoutopt.domains.channels_last import standard_operator
 from layoutopt.domains.ops.builders import DOMAIN as OUR_OPERATORS
@@ -14,25 +14,24 @@ from layoutopt.graph.model import Graph, Node, Scope, Value
 from layoutopt.rules.registry import Rules, full_name, is_understood
 from layoutopt.rules.signature import NotProvenError
 from layoutopt.shapes import contents, control_flow, symbolic
+from layoutopt.shapes.calls import body_of, results_of
 from layoutopt.shapes.checks import check_our_operator, check_rank
 from layoutopt.shapes.declared import declare_inputs, typical_size
 from layoutopt.shapes.disputes import DISPUTED
 from layoutopt.shapes.from_rules import shapes_by_rule
 from layoutopt.shapes.standard import Facts, Partial, StandardInference
 
-_SIZED_BY_DATA = ("Compress", "NonMaxSuppression", "NonZero", "Unique", "Loop", "If")
-
 
 def infer(graph: Graph, rules: Rules) -> None:
     declare_inputs(graph)
-    _Inference(graph, rules).scope(graph.main)
+    _Inference(graph, rules, Expressions()).scope(graph.main)
 
 
 class _Inference:
-    def __init__(self, graph: Graph, rules: Rules) -> None:
+    def __init__(self, graph: Graph, rules: Rules, expressions: Expressions) -> None:
         self._graph, self._rules = graph, rules
         self._standard = StandardInference(graph)
-        self._expressions = Expressions()
+        self._expressions = expressions
         self._ranks: dict[Value | None, int] = {}
 
     def scope(self, scope: Scope) -> None:
@@ -64,17 +63,14 @@ class _Inference:
         if shape is None and value in self._ranks:
             shape = (None,) * self._ranks[value]
         if shape is not None and None in shape:
-            may_be_zero = node.op_type in _SIZED_BY_DATA or any(v and may_be_empty(v.shape or ()) for v in node.inputs)
-            self._fill_gaps(value, shape, may_be_zero=may_be_zero)
+            self._fill_gaps(value, shape)
         else:
             value.shape = shape  # type: ignore[assignment]  # it has no gaps
         check_rank(value)
 
-    def _fill_gaps(self, value: Value, shape: Partial, *, may_be_zero: bool = False) -> None:
+    def _fill_gaps(self, value: Value, shape: Partial) -> None:
         value.shape = tuple(
-            unknown(typical_size(self._graph, value, axis, len(shape)), may_be_zero=may_be_zero)
-            if size is None
-            else size
+            unknown(typical_size(self._graph, value, axis, len(shape))) if size is None else size
             for axis, size in enumerate(shape)
         )
 
@@ -106,7 +102,15 @@ class _Inference:
             check_our_operator(node)
         if node.domain in (OUR_OPERATORS, "com.microsoft") and full_name(node) in self._rules:
             return self._completed(node, [Facts(_result_type(node))])
-        return self._completed(node, self._standard(node) or [Facts()] * len(node.outputs))
+        return self._completed(node, self._call(node) or self._standard(node) or [Facts()] * len(node.outputs))
+
+    def _call(self, node: Node) -> list[Facts] | None:
+        """ONNX's inference would believe what a function's body declares, and knows nothing of the disputes."""
+        body = body_of(node, self._graph)
+        if body is None:
+            return None
+        _Inference(body, self._rules, self._expressions).scope(body.main)
+        return results_of(node, body)
 
     def _completed(self, node: Node, found: list[Facts]) -> list[Facts]:
         opset, handler = self._graph.opset, symbolic.HANDLERS.get(full_name(node))

@@ -27,40 +27,31 @@ class StandardInference:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._functions = {(f.domain, f.name, f.overload): f for f in graph.functions}
         self._answers: dict[Hashable, list[Facts] | None] = {}
         self._sizes: dict[str, Product] = {}
 
     def __call__(self, node: Node) -> list[Facts] | None:
         """None if ONNX does not know the operator, or takes the node for invalid."""
-        overload = node.proto.overload if node.domain and node.proto else ""
         inputs = tuple([v and (v.dtype, v.shape, v.container, _telling(node, v) and _bytes(v)) for v in node.inputs])
-        question = (node.domain, node.op_type, overload, node.attributes.key, len(node.outputs), inputs)
+        question = (node.domain, node.op_type, node.attributes.key, len(node.outputs), inputs)
         if question not in self._answers:
             check_axes(node, self._graph.opset)
-            self._answers[question] = self._ask(node, overload)
+            self._answers[question] = self._ask(node)
         return self._answers[question]
 
-    def _ask(self, node: Node, overload: str) -> list[Facts] | None:
+    def _ask(self, node: Node) -> list[Facts] | None:
         given = {f"in{index}": value for index, value in enumerate(node.inputs) if value}
         types = {name: self._type(value) for name, value in given.items()}
         names = [f"in{index}" if value else "" for index, value in enumerate(node.inputs)]
         outputs = [f"out{index}" for index in range(len(node.outputs))]
         try:
-            if function := self._functions.get((node.domain, node.op_type, overload)):
-                arguments = [types.get(name, onnx.TypeProto()) for name in names]
-                defaults = [a for a in function.attribute_proto if a.name not in node.attributes.values]
-                attributes = [*node.attributes.protos, *defaults]
-                results = onnx.shape_inference.infer_function_output_types(function, arguments, attributes)
-                found = dict(zip(outputs, results, strict=False))
-            else:
-                proto = helper.make_node(node.op_type, names, outputs, domain=node.domain)
-                proto.attribute.extend(node.attributes.protos)
-                known = {name: value.numbers for name, value in given.items() if _telling(node, value)}
-                data = {name: numpy_helper.from_array(array) for name, array in known.items() if array is not None}
-                schema = onnx.defs.get_schema(node.op_type, self._graph.opsets.get(node.domain, 0), node.domain)
-                imports = [helper.make_opsetid(*entry) for entry in self._graph.opsets.items()]
-                found = onnx.shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=imports)
+            proto = helper.make_node(node.op_type, names, outputs, domain=node.domain)
+            proto.attribute.extend(node.attributes.protos)
+            known = {name: value.numbers for name, value in given.items() if _telling(node, value)}
+            data = {name: numpy_helper.from_array(array) for name, array in known.items() if array is not None}
+            schema = onnx.defs.get_schema(node.op_type, self._graph.opsets.get(node.domain, 0), node.domain)
+            imports = [helper.make_opsetid(*entry) for entry in self._graph.opsets.items()]
+            found = onnx.shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=imports)
         except Exception:  # its C++ raises several unrelated types
             return None
         guessed = any(not value.dtype and not value.container for value in given.values())

@@ -6,16 +6,27 @@ from typing import TypeAlias
 
 import numpy as np
 
-from layoutopt.algebra.sizes import Expressions, Shape, Size, is_length, product, quotient, sample, symbols_of, unknown
+from layoutopt.algebra.sizes import (
+    Expressions,
+    Shape,
+    Size,
+    is_length,
+    is_positive,
+    note_positive,
+    product,
+    quotient,
+    sample,
+    unknown,
+)
 from layoutopt.graph.model import Node
 from layoutopt.rules.contractions import einsum_terms
-from layoutopt.rules.signature import NotProvenError, numbers_at, shape_of
+from layoutopt.rules.signature import NotProvenError, axes_at, labels_of, numbers_at, shape_of
 from layoutopt.shapes.contents import elements, slices
 from layoutopt.shapes.disputes import POOLS, TO_THE_END, pads_itself, pads_itself_with_dilation, runs_back_to_the_start
+from layoutopt.shapes.reshaping import reshaped
 from layoutopt.shapes.standard import Partial
 
 Handler: TypeAlias = Callable[[Node, Expressions], Partial]
-_UNKNOWN = -1
 
 
 def _elements(node: Node, index: int) -> list[Size]:
@@ -37,22 +48,6 @@ def _as_length(size: Size) -> Size | None:
     return size if is_length(size) else None
 
 
-def _reshape(node: Node, expressions: Expressions) -> Partial:
-    asked = _elements(node, 1)
-    old = node.operand().shape
-    if not node.attributes.get("allowzero"):
-        asked = [
-            old[axis] if size == 0 and old and axis < len(old) else size or _UNKNOWN for axis, size in enumerate(asked)
-        ]
-    new = [_as_length(size) for size in asked]
-    if old is not None and new.count(None) == 1:  # whether it says -1 or not, only one size fits
-        known = product(size for size in new if size is not None)
-        rest = quotient(product(old), known)
-        typical = max(1, sample(product(old)) // max(1, sample(known)))
-        new[new.index(None)] = expressions.named(("/", product(old), known), typical, old) if rest is None else rest
-    return tuple(new)
-
-
 def _flatten(node: Node, expressions: Expressions) -> Partial:
     shape, axis = shape_of(node), node.attributes.get("axis", 1)
     return product(shape[:axis]), product(shape[axis:])
@@ -61,8 +56,21 @@ def _flatten(node: Node, expressions: Expressions) -> Partial:
 def _concat(node: Node, expressions: Expressions) -> Partial:
     shapes = [shape_of(node, index) for index in range(len(node.inputs))]
     result, axis = list(shapes[0]), node.attributes.get("axis", 0)
+    full = next((shape for shape in shapes if is_positive(*shape)), None)
+    for other, sizes in enumerate(zip(*shapes, strict=True)):
+        if len(set(sizes)) > 1:
+            key = ("concat", other, *shapes)
+            result[other] = full[other] if full else expressions.named(key, max(map(sample, sizes)))
     result[axis] = reduce(expressions.add, (shape[axis] for shape in shapes))
     return tuple(result)
+
+
+def _squeeze(node: Node, expressions: Expressions) -> Partial:
+    labels = labels_of(node)
+    gone = axes_at(node, 1 if node.input(1) else "axes", labels, [])
+    if not gone:
+        raise NotProvenError
+    return tuple(size for label, size in zip(labels, shape_of(node), strict=True) if label not in gone)
 
 
 def _split(node: Node, expressions: Expressions) -> Partial:
@@ -85,7 +93,7 @@ def _slice(node: Node, expressions: Expressions) -> Partial:
             typical = len(range(sample(size))[sample(start) : sample(end) : step])
             is_fixed = all(isinstance(number, int) for number in (size, start, end))
             key = ("slice", size, start, end, step)
-            result[axis] = typical if is_fixed else expressions.named(key, max(1, typical), [size, start, end])
+            result[axis] = typical if is_fixed else expressions.named(key, max(1, typical))
     return tuple(result)
 
 
@@ -122,7 +130,7 @@ def _scaled(size: Size, scale: float, expressions: Expressions) -> Size:
         return size * int(scale)
     single, double = int(np.float32(sample(size)) * np.float32(scale)), int(sample(size) * scale)
     is_agreed = isinstance(size, int) and single == double
-    return single if is_agreed else expressions.named(("scale", size, scale), max(1, single), [size])
+    return single if is_agreed else expressions.named(("scale", size, scale), max(1, single))
 
 
 def _crops(node: Node) -> bool:
@@ -148,10 +156,9 @@ def _window(node: Node, expressions: Expressions) -> Partial:
         starts_inside = isinstance(steps, int) and isinstance(size, int) and steps * stride < size + before
         is_disputed = (get("ceil_mode") and not starts_inside) or pads_itself_with_dilation(node)
         length = expressions.add(steps, 1)
-        result.append(unknown(sample(length)) if is_disputed else length)
-    if weight and node.scope.parent is None:
-        for symbol in symbols_of(product(filter(None, [*space, *result[2:]]))):
-            symbol.is_positive = True
+        result.append(made := unknown(sample(length)) if is_disputed else length)
+        if weight and node.scope.parent is None:  # a Conv refuses to make an empty image
+            note_positive(made, size if slack <= -stride else 1)
     return tuple(result)
 
 
@@ -231,8 +238,9 @@ HANDLERS: dict[str, Handler] = {
     "MatMul": _matmul,
     "Pad": _pad,
     "Range": _range,
-    "Reshape": _reshape,
+    "Reshape": reshaped,
     "Slice": _slice,
     "Split": _split,
+    "Squeeze": _squeeze,
     "Tile": _tile,
 }

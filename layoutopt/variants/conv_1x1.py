@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from onnx import TensorProto
 
-from layoutopt.algebra.sizes import product, symbols_of
+from layoutopt.algebra.sizes import is_positive, product
 from layoutopt.graph.model import Node, Value
 from layoutopt.graph.quantisation import codes_behind
 from layoutopt.rules.contractions import around_the_sum, data_slot
@@ -33,7 +33,7 @@ def _quantised(node: Node, own: Signature | None, limits: Limits) -> list[Signat
 def _is_an_image(frame: Frame, layout: Layout, limits: Limits) -> bool:
     """Unlike a MatMul, a Conv fails on an empty one."""
     area = product(after_the_sum(frame, layout))
-    return area != 1 and all(symbol.is_positive for symbol in symbols_of(area))
+    return area != 1 and is_positive(area)
 
 
 def _emit(job: Job) -> Value:

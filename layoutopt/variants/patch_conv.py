@@ -2,7 +2,7 @@
 
 from onnx import TensorProto
 
-from layoutopt.algebra.sizes import Shape, Size, product, symbols_of
+from layoutopt.algebra.sizes import Shape, Size, is_positive
 from layoutopt.domains.channels_last import make_call
 from layoutopt.graph.model import Node, Value
 from layoutopt.rules.contractions import K, N
@@ -31,7 +31,7 @@ def _patches(frame: Frame, layout: Layout, limits: Limits) -> tuple[Size, Shape,
     if not found or len(found[1]) + 2 > limits.max_rank:
         return None
     channels, counts, patch = found
-    if not all(symbol.is_positive for symbol in symbols_of(product(counts))):
+    if not is_positive(*counts):
         return None
     if "Conv" not in limits.channels_last:
         return found

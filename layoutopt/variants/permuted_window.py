@@ -34,7 +34,7 @@ def _signatures(node: Node, own: Signature | None, limits: Limits) -> list[Signa
 
 
 def _channels(node: Node, image: Image, kernel: int) -> tuple[str, str, str]:
-    """The labels of the result's channels, of the kernel's first two axes, and of the channels that keep their order."""
+    """The labels of the result's channels, of the kernel's first two axes, and of the channels that stay in order."""
     group, is_transposed = node.attributes.get("group", 1), image.op_type == "ConvTranspose"
     if group == 1:
         return "o", "co" if is_transposed else "oc", ""

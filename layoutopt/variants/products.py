@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from layoutopt.algebra.sizes import Shape, may_be_empty
+from layoutopt.algebra.sizes import Shape
 from layoutopt.graph.model import Node, Value
 from layoutopt.graph.quantisation import codes_behind
 from layoutopt.rules.contractions import N, around_the_sum
 from layoutopt.rules.frames import Frame, Layout
-from layoutopt.rules.signature import NotProvenError, Signature, shape_of
+from layoutopt.rules.signature import NotProvenError, Signature
 
 
 class Linear(NamedTuple):
@@ -33,8 +33,6 @@ class Linear(NamedTuple):
 
 def as_linear(node: Node, own: Signature | None) -> Linear:
     if own is None or own.kernel != "product":
-        raise NotProvenError
-    if node.op_type == "MatMul" and may_be_empty(shape_of(node, 0) + shape_of(node, 1)):
         raise NotProvenError
     slot, result = int("A" in (own.inputs[0] or "")), own.outputs[0] or ""
     return Linear(

@@ -103,7 +103,8 @@ class Verification:
             )
         depth = f" and {intermediates}" if self.intermediates_compared else ""
         edges = f"; also in {counted(self.edge_trials, 'trial')} at edge sizes" if self.edge_trials else ""
-        return f"verified: {counted(len(self.outputs), 'output')}{depth} in {counted(self.trials, 'trial')}, {error}{edges}"
+        outputs, trials = counted(len(self.outputs), "output"), counted(self.trials, "trial")
+        return f"verified: {outputs}{depth} in {trials}, {error}{edges}"
 
 
 def counted(number: int, noun: str) -> str:

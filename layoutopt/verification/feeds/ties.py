@@ -28,8 +28,8 @@ def assignments(dims: Mapping[str, Dims], known: Mapping[str, int], start: int, 
     # A recurrent state has its batch on a later axis.
     firsts = [free_sizes({name: shape})[0] for name, shape in dims.items() if free_sizes({name: shape})]
     yield own | dict.fromkeys(firsts, next((known[size] for size in firsts if size in known), 2))
-    for batch in (2, 1, start):
-        yield dict.fromkeys(others, start) | dict.fromkeys(batches, batch)
+    for count in (2, 1, start):
+        yield dict.fromkeys(others, start) | dict.fromkeys(batches, count)
 
 
 def _tied_by_axis(
