@@ -19,7 +19,7 @@ from layoutopt.graph.model import Array
 from layoutopt.hints import find_hints
 from layoutopt.interface import Interface, Layouts, describe
 from layoutopt.passes.validity import blaming_invalid
-from layoutopt.pipeline import Options
+from layoutopt.pipeline import Options, Outcome
 from layoutopt.report.measurement import Measurement
 from layoutopt.report.report import Report
 from layoutopt.result import Result
@@ -173,7 +173,7 @@ def _solve(source: Source, options: Options, hint_budget: int | None) -> Result:
         with _collector_paused():
             outcome = pipeline.run(source, options)
             result = Result(source, options, outcome)
-        attempts = None if hint_budget is None else _attempts_within(hint_budget, outcome.before.nodes)
+        attempts = None if hint_budget is None else _attempts_within(hint_budget, outcome)
         result.report = replace(result.report, hints=tuple(find_hints(source, options, outcome, attempts)))
     return result
 
@@ -185,9 +185,11 @@ def _check(settings: Settings | None, draft: Draft) -> Verification | None:
         return compare(draft.source, optimised, settings)
 
 
-def _attempts_within(budget: int, nodes: int) -> int:
-    """One attempt is worth a few budgets."""
-    return max(budget // max(1, nodes), int(nodes <= 4 * budget))
+def _attempts_within(budget: int, outcome: Outcome) -> int:
+    """A node with many inputs counts as several. One attempt is worth a few budgets, unless solving was hard."""
+    size = sum(max(1, 2 * (len(node.inputs) - 4)) for node in outcome.graph.main.all_nodes())
+    attempts = max(budget // max(1, size), int(size <= 4 * budget))
+    return attempts if outcome.optimal else min(attempts, 1)
 
 
 @contextmanager

@@ -59,7 +59,8 @@ class _Wave:
             tensor, form = self._pending.popleft()
             for site, slot in [tensor.maker, *tensor.users] if tensor.maker else tensor.users:
                 space = site.space
-                if space.original.forms[slot] != form and len(site.candidates) < MAX_CANDIDATES:
+                settled = site.candidates if space.is_rigid else site.candidates[:1]
+                if len(site.candidates) < MAX_CANDIDATES and form not in [c.forms[slot] for c in settled]:
                     self.offer(site, space.matching(slot, form))
                     if slot in space.loose_slots:
                         loose.append((site, slot, form))

@@ -47,6 +47,8 @@ class Space:
         self.slots = [slot for slot, port in ports.items() if not port.is_constant]
         """The operands whose layout has a price."""
         self.loose_slots = own.loose_slots() if own and own.long_axes <= MAX_AXES_FOR_EVERY_ORDER else set()
+        self.is_rigid = own is not None and len(self._variants) == 1 and not own.loose_slots()
+        """Whether the form of any one operand decides all."""
         self._rivals = {self._priced_forms(self.original): [self.original]}
         self._candidates: dict[tuple[Frame, Layout], Candidate | None] = {}
         self._matches: dict[tuple[int, Order, bool], list[Candidate]] = {}

@@ -2,13 +2,17 @@
 
 import heapq
 import math
+from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from layoutopt.solver.tables import SMALL_TABLE, Costs, Table
+
+Step: TypeAlias = tuple[int, list[int]]
+"""A variable, and all variables of the tables around it when its turn comes."""
 
 
 class Elimination(NamedTuple):
@@ -18,40 +22,55 @@ class Elimination(NamedTuple):
     """The variable's best candidate, by the neighbours' candidates."""
 
 
-def eliminate(tables: Iterable[Table], sizes: Sequence[int], limit: int) -> tuple[list[Elimination], list[Table]]:
-    """Eliminates, narrowest first, each variable that leaves a table of at most `limit` entries. Returns the rest."""
-    around: dict[int, dict[int, Table]] = {}
-    neighbours: dict[int, set[int]] = {}
-
-    def add(table: Table) -> None:
+def narrowest_first(tables: Iterable[Table], sizes: Sequence[int], limit: int) -> tuple[list[Step], bool]:
+    """Each variable that leaves a table of at most `limit` entries, and whether those are all. Computes no table."""
+    neighbours: defaultdict[int, set[int]] = defaultdict(set)
+    for table in tables:
         for variable in table.variables:
-            around.setdefault(variable, {})[id(table)] = table
-            neighbours.setdefault(variable, set()).update(table.variables)
+            neighbours[variable].update(table.variables)
 
     def width(variable: int) -> int:
         if len(neighbours[variable]) > limit.bit_length():  # a hub; no need to multiply it out
             return limit + 1
         return math.prod([sizes[other] for other in neighbours[variable]]) // sizes[variable]
 
-    for table in tables:
-        add(table)
-    queue = sorted((width(variable), variable) for variable in around)
-    steps, answers = [], _Answers(sizes)
+    widths = {variable: width(variable) for variable in neighbours}
+    queue, order = sorted((entries, variable) for variable, entries in widths.items()), []
     while queue and queue[0][0] <= limit:
         noted, variable = heapq.heappop(queue)
-        if variable not in around or noted != width(variable):
-            continue
-        bucket = around.pop(variable)
-        step, table = answers.minimise(variable, sorted(neighbours.pop(variable)), bucket.values())
-        steps.append(step)
-        for other in table.variables:
-            neighbours[other].remove(variable)
-            for key in bucket:
-                around[other].pop(key, None)
+        if widths.get(variable) == noted:
+            scope = neighbours.pop(variable)
+            order.append((variable, sorted(scope)))
+            del widths[variable]
+            scope.remove(variable)
+            for other in scope:
+                neighbours[other] |= scope
+                neighbours[other].remove(variable)
+                widths[other] = width(other)
+                heapq.heappush(queue, (widths[other], other))
+    return order, not widths
+
+
+def eliminate(
+    tables: Iterable[Table], sizes: Sequence[int], order: list[Step]
+) -> tuple[list[Elimination], list[Table]]:
+    """Also returns the tables that are left."""
+    turns = {variable: turn for turn, (variable, _) in enumerate(order)}
+    buckets: list[list[Table]] = [[] for _ in range(len(order) + 1)]
+
+    def add(table: Table) -> None:
+        if table.variables:
+            buckets[min([turns.get(variable, len(order)) for variable in table.variables])].append(table)
+
+    for table in tables:
         add(table)
-        for other in table.variables:
-            heapq.heappush(queue, (width(other), other))
-    return steps, list({key: table for bucket in around.values() for key, table in bucket.items()}.values())
+    steps, answers = [], _Answers(sizes)
+    for (variable, scope), bucket in zip(order, buckets, strict=False):
+        step, table = answers.minimise(variable, scope, bucket)
+        steps.append(step)
+        bucket.clear()
+        add(table)
+    return steps, buckets[-1]
 
 
 class _Answers:
@@ -64,8 +83,8 @@ class _Answers:
 
     def minimise(self, variable: int, scope: list[int], bucket: Collection[Table]) -> tuple[Elimination, Table]:
         axis, sizes = scope.index(variable), self._sizes
-        terms = [costs for _, costs in bucket]
-        shapes = [tuple([sizes[other] if other in variables else 1 for other in scope]) for variables, _ in bucket]
+        terms = [table.costs for table in bucket]
+        shapes = [tuple([sizes[other] if other in variables else 1 for other in scope]) for variables, *_ in bucket]
         question = (axis, *map(id, terms), *shapes)
         if question in self._by_question:
             best, least, _ = self._by_question[question]

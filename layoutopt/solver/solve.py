@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import networkx as nx
 
-from layoutopt.solver.elimination import eliminate, substitute
-from layoutopt.solver.integer_program import solve_with_highs
+from layoutopt.solver.elimination import eliminate, narrowest_first, substitute
+from layoutopt.solver.integer_program import columns_for, solve_with_highs
 from layoutopt.solver.problem import Problem
 from layoutopt.solver.tables import SMALL_TABLE, Table, tabulate
 
@@ -18,6 +18,11 @@ class Effort(NamedTuple):
     program_columns: int = 100_000
     branches: int = 500
 
+    def for_size(self, variables: int) -> "Effort":
+        """A small graph is never worth a long wait, however tangled it is."""
+        entries, columns = (1 << 16) + 2048 * variables, 1000 + 100 * variables
+        return Effort(min(self.table_entries, entries), min(self.program_columns, columns), self.branches)
+
 
 class Solution(NamedTuple):
     choice: list[int]
@@ -26,15 +31,16 @@ class Solution(NamedTuple):
 
 def solve(problem: Problem, effort: Effort | None = None) -> Solution:
     """The choice never costs more than candidate 0 everywhere."""
-    effort = effort or Effort()
+    effort = effort or Effort().for_size(len(problem.costs))
     tables, sizes, unit = tabulate(problem)
     choice, optimal = [0] * len(sizes), True
     # Large tables would swamp HiGHS, so they are tried only on parts that they finish off.
-    first_steps, left = eliminate(tables, sizes, min(SMALL_TABLE, effort.table_entries))
+    order, _ = narrowest_first(tables, sizes, min(SMALL_TABLE, effort.table_entries))
+    first_steps, left = eliminate(tables, sizes, order)
     for part in _independent_parts(left):
         if _eliminate_all(part, sizes, effort, choice):
             continue
-        is_small = sum(table.costs.size for table in part) <= effort.program_columns
+        is_small = columns_for(part) <= effort.program_columns
         picks, proved = solve_with_highs(part, sizes, unit, effort.branches) if is_small else ({}, False)
         optimal &= proved
         for variable, pick in picks.items():
@@ -47,17 +53,17 @@ def solve(problem: Problem, effort: Effort | None = None) -> Solution:
 
 
 def _eliminate_all(tables: list[Table], sizes: Sequence[int], effort: Effort, choice: list[int]) -> bool:
-    steps, too_wide = eliminate(tables, sizes, effort.table_entries)
-    if not too_wide:
-        substitute(steps, choice)
-    return not too_wide
+    order, is_complete = narrowest_first(tables, sizes, effort.table_entries)
+    if is_complete:
+        substitute(eliminate(tables, sizes, order)[0], choice)
+    return is_complete
 
 
 def _best_of_the_first_candidates(tables: list[Table], sizes: Sequence[int], effort: Effort, choice: list[int]) -> None:
     """The last resort: halve the candidates until elimination gets through. Likelier ones come first."""
     most = max(sizes)
     while (most := most // 2) > 1:
-        cut = [Table(variables, costs[(slice(most),) * costs.ndim]) for variables, costs in tables]
+        cut = [Table(variables, costs[(slice(most),) * costs.ndim]) for variables, costs, _ in tables]
         if _eliminate_all(cut, [min(size, most) for size in sizes], effort, choice):
             return
 

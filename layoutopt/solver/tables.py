@@ -16,6 +16,8 @@ class Table(NamedTuple):
     variables: tuple[int, ...]
     """In ascending order, one for each axis of the costs."""
     costs: Costs
+    is_switch: bool = False
+    """Whether it only forbids some candidates of the first variable while the second is 0."""
 
 
 def tabulate(problem: Problem) -> tuple[list[Table], list[int], int]:
@@ -68,17 +70,19 @@ def _with_switches(shared: Shared, sizes: list[int], unit: int) -> list[Table]:
         switch = len(sizes)
         sizes.append(2)
         tables.append(
-            _pair(shared.maker, switch, [(0, shared.prices[made][form] * unit) for made in shared.maker.forms])
+            _pair(shared.maker, switch, tuple([(0, shared.prices[f][form] * unit) for f in shared.maker.forms]))
         )
-        tables += [
-            _pair(use, switch, [(FORBIDDEN if needed == form else 0, 0) for needed in use.forms])
-            for use in shared.users
-            if form in use.forms
-        ]
+        for use in shared.users:
+            if form in use.forms:
+                table = _pair(use, switch, tuple([(FORBIDDEN if needed == form else 0, 0) for needed in use.forms]))
+                tables.append(table._replace(is_switch=len(use.forms) > 1))
     return tables
 
 
-def _pair(use: Use, switch: int, costs: list[tuple[float, float]]) -> Table:
-    if len(costs) == 1:
-        return Table((switch,), np.array(costs[0], float))
-    return Table((use.variable, switch), np.array(costs, float))
+def _pair(use: Use, switch: int, costs: tuple[tuple[float, float], ...]) -> Table:
+    return Table((use.variable, switch), _as_array(costs)) if costs[1:] else Table((switch,), _as_array(costs[0]))
+
+
+@lru_cache(maxsize=4096)
+def _as_array(costs: tuple[Any, ...]) -> Costs:
+    return np.array(costs, float)
