@@ -9,6 +9,7 @@ from layoutopt.algebra.sizes import product, sample
 from layoutopt.graph.model import Value
 
 FLOATS = frozenset({Type.FLOAT, Type.FLOAT16, Type.DOUBLE})
+LARGEST_HALF = 65504
 INDICES = frozenset({Type.INT32, Type.INT64})
 QUANTISED = frozenset({Type.INT8, Type.UINT8, Type.INT16, Type.UINT16})
 _PLAIN = FLOATS | INDICES | QUANTISED | {Type.UINT32, Type.UINT64, Type.BOOL, Type.STRING}

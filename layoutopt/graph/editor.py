@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from layoutopt.algebra.orders import permute
-from layoutopt.algebra.sizes import Shape
+from layoutopt.algebra.sizes import Shape, fixed
+from layoutopt.files import Weight
 from layoutopt.graph.builder import Builder
 from layoutopt.graph.index import Index
-from layoutopt.graph.model import Node, Value
+from layoutopt.graph.matching import RESHAPES
+from layoutopt.graph.model import Array, Node, Value
 from layoutopt.graph.tidying import drop_unread, in_running_order
 
 
@@ -29,6 +31,7 @@ class Editor(Builder):
         super().__init__(index.graph.main, index.graph.opset)
         self.index = index
         self.removed: set[Node] = set()
+        self._added: list[Node] = []
         self._readers = index.readers
 
     def add(
@@ -41,14 +44,20 @@ class Editor(Builder):
     ) -> Value:
         result = super().add(op_type, inputs, name, shape, **attributes)
         result.shape = shape
+        self._added.append(self.scope.nodes[-1])
         for value in inputs:
             self._readers[value].append(self.scope.nodes[-1])
         return result
 
     def reshape(self, value: Value, shape: Shape) -> Value:
-        """For shapes that `reshape_target` can spell."""
+        """For shapes that `reshape_target` can spell. A constant is reshaped ahead, and a run of Reshapes is one."""
         if value.shape == shape:
             return value
+        if value.weight and (sizes := fixed(shape)) is not None:
+            return self.weight("layoutopt_reshaped", value.weight.moved((value.weight.size,), (0,), sizes))
+        source = value.producer.operand() if value.producer and value.producer.is_a(*RESHAPES) else None
+        if source and source.shape is not None and reshape_target(source.shape, shape) is not None:
+            return self.reshape(source, shape)
         target = reshape_target(value.shape or (), shape)
         assert target is not None
         return self.add("Reshape", [value, self.integers(target, "shape")], shape=shape)
@@ -57,6 +66,10 @@ class Editor(Builder):
         if list(perm) == sorted(perm):
             return value
         return self.add("Transpose", [value], shape=permute(value.shape or (), tuple(perm)), perm=list(perm))
+
+    def array(self, numbers: Array, like: Value, role: str) -> Value:
+        """A constant of the same type as `like`."""
+        return self.weight(f"layoutopt_{role}", Weight.of(self.typed(numbers, like.dtype)))
 
     def like(self, node: Node, inputs: Sequence[Value | None], shape: Shape | None, **changes: Any) -> Value:
         """The same operator on other inputs."""
@@ -91,6 +104,8 @@ class Editor(Builder):
         value.name = f"layoutopt_{role}"
 
     def close(self) -> None:
+        for node in self._added:
+            self._remove_if_unread(node)
         for scope in list(self.index.graph.main.scopes()):
             scope.nodes = [node for node in scope.nodes if node not in self.removed]
             scope.nodes = in_running_order(scope)

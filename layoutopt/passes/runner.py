@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import Flag, auto
 from typing import NamedTuple
 
+from layoutopt.choice.legality import limits_for
 from layoutopt.choice.plan import Plan, Strategy
 from layoutopt.graph.index import Index
 from layoutopt.graph.lifting import Lifting
@@ -16,8 +17,7 @@ from layoutopt.report.figures import Tally
 from layoutopt.rules.registry import RULES, Rules
 from layoutopt.shapes import infer
 from layoutopt.targets.target import Target
-
-MAX_CHANGES = 200
+from layoutopt.variants.variant import Limits
 
 
 @dataclass(frozen=True)
@@ -54,11 +54,17 @@ class Work:
     wrappers: dict[str, Node] = field(default_factory=dict)
     """The operator that each of the result's wrappers stands around, by the name of the wrapper's result."""
     _index: Index | None = None
+    _limits: Limits | None = None
 
     @property
     def index(self) -> Index:
         self._index = self._index or Index(self.graph)
         return self._index
+
+    @property
+    def limits(self) -> Limits:
+        self._limits = self._limits or limits_for(self.graph, self.options.target)
+        return self._limits
 
     def establish(self, facts: Fact) -> None:
         if Fact.UNIQUE_NAMES in facts & ~self.known:
@@ -69,7 +75,7 @@ class Work:
 
     def spoil(self, facts: Fact) -> None:
         self.known &= ~facts
-        self._index = None
+        self._index = self._limits = None
 
 
 class Pass(NamedTuple):
@@ -94,4 +100,4 @@ def until_stable(*passes: Pass) -> Pass:
 
 def _settle(work: Work, passes: Sequence[Pass]) -> None:
     while any(step(work) for step in passes):
-        assert work.changes < MAX_CHANGES, "two rewrites undo each other"
+        continue

@@ -5,7 +5,6 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from layoutopt.choice.legality import limits_for
 from layoutopt.graph.editor import Editor
 from layoutopt.graph.model import Node
 from layoutopt.passes.runner import Pass, Work
@@ -14,6 +13,9 @@ from layoutopt.rules.signature import NotProvenError
 from layoutopt.substitutions.substitution import Stage, Substitution
 from layoutopt.targets.forms import SUBSTITUTIONS
 
+MAX_CHANGES = 200
+"""Ends the work even if two families undo each other. The graph is right after every change."""
+
 
 def substitutions(stage: Stage) -> list[Pass]:
     return [Pass(partial(_substitute, substitution)) for substitution in SUBSTITUTIONS if substitution.stage is stage]
@@ -21,7 +23,8 @@ def substitutions(stage: Stage) -> list[Pass]:
 
 def _substitute(substitution: Substitution, work: Work) -> bool:
     options, name = work.options, substitution.family.name
-    if options.strategy != "optimal" or not options.target.forbidden.isdisjoint(substitution.introduces):
+    is_wanted = options.strategy == "optimal" or substitution.family.is_required
+    if not (is_wanted and options.target.forbidden.isdisjoint(substitution.introduces)) or work.changes > MAX_CHANGES:
         return False
     nodes = work.index.nodes(substitution.at) if options.survey or options.target.uses(name) else []
     if not options.target.uses(name):
@@ -41,7 +44,7 @@ def _substitute(substitution: Substitution, work: Work) -> bool:
 
 
 def _findings(substitution: Substitution, nodes: list[Node], work: Work, gone: set[Node]) -> Iterator[tuple[Node, Any]]:
-    limits = limits_for(work.graph, work.options.target) if nodes else None
+    limits = work.limits if nodes else None
     for node in nodes:
         is_sound = any(node.outputs[:1]) and (node.domain or is_understood(node.op_type, work.graph.opset))
         finding = None

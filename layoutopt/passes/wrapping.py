@@ -12,8 +12,8 @@ from layoutopt.graph.model import Node, Value
 from layoutopt.graph.quantisation import round_trip_parameters
 from layoutopt.graph.tidying import drop_unread
 from layoutopt.passes.runner import Work
-from layoutopt.rewrite.parameters import ParameterEditor
 from layoutopt.rules.frames import Frame, Piece
+from layoutopt.rules.parameters import ParameterEditor
 from layoutopt.rules.per_axis import interpolates_alike, resize_parameters, unscaled_axes
 from layoutopt.rules.registry import is_understood
 from layoutopt.rules.signature import NotProvenError, Signature, letters

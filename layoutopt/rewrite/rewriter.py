@@ -15,9 +15,9 @@ from layoutopt.graph.matching import RESHAPES
 from layoutopt.graph.model import Graph, Node, Scope, Value
 from layoutopt.graph.tidying import drop_unread, make_names_unique
 from layoutopt.rewrite.job import NodeJob
-from layoutopt.rewrite.parameters import ParameterEditor
 from layoutopt.rewrite.store import Store
 from layoutopt.rules.frames import Frame, Layout
+from layoutopt.rules.parameters import ParameterEditor
 
 
 def rewrite(plan: Plan) -> Graph:

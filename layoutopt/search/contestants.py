@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from layoutopt.pipeline import Options, Outcome
+from layoutopt.targets.forms import SWITCHES
 from layoutopt.targets.target import Target
 
 _NEAR_MISS = 1.15
@@ -37,7 +38,7 @@ class Contestant:
         """Those whose switch could change the result. One that is on and was never applied cannot."""
         target, outcome = self.attempt.options.target, self.outcome
         to_add = [family for family in sorted(outcome.offered) if not target.uses(family)]
-        to_drop = [family for family, _ in outcome.forms.most_common() if target.uses(family)]
+        to_drop = [family for family, _ in outcome.forms.most_common() if target.uses(family) and family in SWITCHES]
         return to_drop + to_add if off_first else to_add + to_drop
 
 

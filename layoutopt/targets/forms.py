@@ -33,3 +33,4 @@ FAMILIES: dict[str, Family] = {
     ]
     if family
 }
+SWITCHES = {name: family for name, family in FAMILIES.items() if not family.is_required}

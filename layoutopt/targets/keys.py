@@ -11,7 +11,7 @@ from layoutopt.domains.channels_last import SPATIAL_OPERATORS
 from layoutopt.errors import UsageError
 from layoutopt.rules.registry import RULES
 from layoutopt.targets.costs import onnxruntime_rows, row_of
-from layoutopt.targets.forms import FAMILIES
+from layoutopt.targets.forms import FAMILIES, SWITCHES
 
 KEYS: dict[str, type] = {
     **dict.fromkeys(["name", "runtime"], str),
@@ -69,7 +69,7 @@ def _standard_operators() -> set[str]:
 
 
 def _switch(name: object, value: object) -> tuple[str, bool]:
-    name = known(name, FAMILIES, "form")
+    name = known(name, SWITCHES, "form")
     if type(value) is not bool:
         raise UsageError(f"the form `{name}` must be true or false, not {value!r}")
     return name, value

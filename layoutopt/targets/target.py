@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 
 from layoutopt.errors import UsageError
 from layoutopt.targets.costs import Costs, onnxruntime_rows
-from layoutopt.targets.forms import FAMILIES
+from layoutopt.targets.forms import FAMILIES, SWITCHES
 from layoutopt.targets.keys import KEYS, checked, known
 
 FORMAT = 1
@@ -60,7 +60,9 @@ class Target:
         return _changed(target, changes) if changes else target
 
     def uses(self, family: str) -> bool:
-        return self.optimise and self.forms.get(family, FAMILIES[family].default)
+        about = FAMILIES[family]
+        is_overruled = bool(about.yields_to) and self.uses(about.yields_to)
+        return self.optimise and self.forms.get(family, about.default) and not is_overruled
 
     @property
     def kind(self) -> str:
@@ -73,7 +75,7 @@ class Target:
     def to_profile(self) -> str:
         """A profile that spells out every setting, so that it means the same whatever the defaults become."""
         settings = {key: getattr(self, key) for key, kind in KEYS.items() if kind is not dict}
-        forms = {name: self.forms.get(name, family.default) for name, family in sorted(FAMILIES.items())}
+        forms = {name: self.forms.get(name, family.default) for name, family in sorted(SWITCHES.items())}
         tables = {"": {"format": FORMAT, **settings}, "\n[forms]\n": forms, "\n[costs]\n": self.costs}
         return "".join(
             title + "".join(f"{key} = {_as_toml(value)}\n" for key, value in table.items() if value is not None)

@@ -37,7 +37,7 @@ def _emit(job: Job) -> Value:
 
 
 POOL_AS_REDUCTION = Variant(
-    family=Family("pool_as_reduction", "a pool over the whole image as a reduction"),
+    family=Family("pool_as_reduction", "a pool over the whole image as a reduction", yields_to="global_pool"),
     of=with_calls(*_POOLS, *(f"Global{pool}" for pool in _POOLS)),
     signatures=_signatures,
     emit=_emit,

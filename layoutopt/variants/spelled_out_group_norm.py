@@ -51,7 +51,11 @@ def _is_all(value: Value, number: int) -> bool:
 
 
 SPELLED_OUT_GROUP_NORM = Variant(
-    family=Family("spelled_out_group_norm", "an instance or group normalisation off the last axes, as reductions"),
+    family=Family(
+        "spelled_out_group_norm",
+        "an instance or group normalisation off the last axes, as reductions",
+        yields_to="group_norm",
+    ),
     of=with_calls("InstanceNormalization", "GroupNormalization"),
     signatures=_signatures,
     emit=_emit,

@@ -23,7 +23,9 @@ def _emit(job: Job) -> Value:
 
 
 SPELLED_OUT_NORM = Variant(
-    family=Family("spelled_out_norm", "a normalisation off the last axes, as reductions"),
+    family=Family(
+        "spelled_out_norm", "a normalisation off the last axes, as reductions", yields_to="layer_norm_anywhere"
+    ),
     of=("LayerNormalization", "RMSNormalization"),
     signatures=_signatures,
     emit=_emit,

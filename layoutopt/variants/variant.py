@@ -17,6 +17,10 @@ class Family(NamedTuple):
     name: str
     description: str
     default: bool = True
+    yields_to: str = ""
+    """A family that would undo it, and so switches it off."""
+    is_required: bool = False
+    """Whether it serves a target's limits. It then has no switch."""
 
 
 class Limits(NamedTuple):

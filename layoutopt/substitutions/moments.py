@@ -1,0 +1,221 @@
+"""Recognises a spelled-out normalisation by what it computes, so that the spelling does not matter.
+
+From a tensor `x`, each value is followed as a polynomial in `x`, its mean, the mean of its squares, and its spread.
+Every way to write the variance then comes out as the same polynomial.
+"""
+
+from contextlib import suppress
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from layoutopt.algebra.sizes import fixed, product
+from layoutopt.graph.dtypes import FLOATS
+from layoutopt.graph.index import Index
+from layoutopt.graph.matching import RESHAPES, scalar_of
+from layoutopt.graph.model import Array, Node, Value
+from layoutopt.graph.quantisation import borders_quantisers
+from layoutopt.rules.signature import NotProvenError, axes_at, labels_of, result_shape, shape_of
+
+REDUCTIONS = ("ReduceMean", "ReduceSum")
+_MOST_NODES, _MOST_TERMS, _MOST_COEFFICIENTS = 40, 8, 1 << 20
+
+
+class _Term(NamedTuple):
+    """The power of each unknown."""
+
+    x: int = 0
+    mean: int = 0
+    squares: int = 0
+    spread: int = 0
+
+
+_Polynomial: TypeAlias = dict[_Term, Array]
+_ONE, _UNIT = _Term(), np.ones(())
+
+
+class Norm(NamedTuple):
+    """`result = (x - mean) / sqrt(variance + epsilon) * gain + shift`. Gain and shift have the rank of `x`."""
+
+    x: Value
+    result: Value
+    axes: tuple[int, ...]
+    epsilon: float
+    gain: Array
+    shift: Array
+    nodes: tuple[Node, ...]
+
+    @property
+    def rank(self) -> int:
+        return self.gain.ndim
+
+    @property
+    def is_per_feature(self) -> bool:
+        """Whether gain and shift vary only along the axes that are normalised, as in a LayerNorm."""
+        sizes = np.broadcast_shapes(self.gain.shape, self.shift.shape)
+        return all(size == 1 or axis in self.axes for axis, size in enumerate(sizes))
+
+
+def norm_from(mean: Node, index: Index) -> Norm | None:
+    """The longest normalisation that starts at this reduction, and whose inner values nothing else reads."""
+    if mean.domain or mean.operand().dtype not in FLOATS:
+        return None
+    reader = _Reader(mean, index)
+    for value, polynomial in reversed(reader.known.items()):
+        if (norm := reader.as_norm(value, polynomial)) and mean in norm.nodes:
+            is_free = index.is_closed(norm.nodes, [value]) and not borders_quantisers(norm.nodes, index)
+            if is_free:
+                return norm
+    return None
+
+
+def _axes_of(node: Node) -> tuple[int, ...]:
+    labels = labels_of(node)
+    named = axes_at(node, 1 if node.input(1) else "axes", labels, [])
+    if not named:
+        raise NotProvenError
+    return tuple(sorted(map(labels.index, named)))
+
+
+class _Reader:
+    def __init__(self, mean: Node, index: Index) -> None:
+        self._x, self._shape, self._axes = mean.operand(), shape_of(mean), _axes_of(mean)
+        self._kept = tuple(1 if axis in self._axes else size for axis, size in enumerate(self._shape))
+        self._epsilon = 0.0
+        self.known: dict[Value, _Polynomial] = {self._x: {_Term(x=1): _UNIT}}
+        pending = list(index.readers[self._x])
+        while pending and len(self.known) < _MOST_NODES:
+            node = pending.pop(0)
+            if node.scope is mean.scope and len(node.outputs) == 1 and node.outputs[0] not in self.known:
+                with suppress(NotProvenError), np.errstate(all="ignore"):
+                    self.known[node.result] = self._follow(node)
+                    pending += index.readers[node.result]
+
+    def as_norm(self, value: Value, polynomial: _Polynomial) -> Norm | None:
+        rest = dict(polynomial)
+        gain, centring = rest.pop(_Term(x=1, spread=-1), None), rest.pop(_Term(mean=1, spread=-1), None)
+        shift, ones = rest.pop(_ONE, 0 * _UNIT), np.ones((1,) * len(self._shape))
+        if gain is None or centring is None or rest or value.shape != self._shape or not _is_near(gain, -centring):
+            return None
+        needed, nodes = {value}, list[Node]()
+        for known in reversed(self.known):
+            if known in needed and known is not self._x and known.producer:
+                nodes.insert(0, known.producer)
+                needed.update(filter(None, known.producer.inputs))
+        return Norm(self._x, value, self._axes, self._epsilon, gain * ones, shift * ones, tuple(nodes))
+
+    def _follow(self, node: Node) -> _Polynomial:
+        if node.domain or node.op_type == "Constant" or not node.input(0):
+            raise NotProvenError
+        first = self._operand(node, 0)
+        match node.op_type:
+            case "ReduceMean" | "ReduceSum":
+                return self._reduced(node, first)
+            case "Add" | "Sub":
+                return _sum(first, _times(self._operand(node, 1), {_ONE: _UNIT if node.op_type == "Add" else -_UNIT}))
+            case "Mul":
+                return _times(first, self._operand(node, 1))
+            case "Div":
+                return _times(first, self._power(self._operand(node, 1), -1))
+            case "Neg":
+                return _times(first, {_ONE: -_UNIT})
+            case "Pow" | "Sqrt" | "Reciprocal":
+                return self._power(first, {"Sqrt": 0.5, "Reciprocal": -1}.get(node.op_type, scalar_of(node.input(1))))
+            case "Max" | "Relu":  # a variance is below 0 only by rounding
+                others = [self._operand(node, slot) for slot in range(len(node.inputs))]
+                if len(left := list(filter(None, others))) == 1 and _is_variance(left[0]):
+                    return left[0]
+            case "Identity":
+                return first
+        is_statistic = not any(term.x or number.size > 1 for term, number in first.items())
+        if is_statistic and node.is_a(*RESHAPES) and _long(result_shape(node)) == _long(shape_of(node)):
+            return first
+        if (
+            is_statistic
+            and node.is_a("Expand")
+            and self._is_lined_up(node.operand())
+            and self._is_lined_up(node.result)
+        ):
+            return first
+        raise NotProvenError
+
+    def _operand(self, node: Node, slot: int) -> _Polynomial:
+        value = node.operand(slot)
+        if value.is_constant and product(fixed(shape_of(node, slot)) or ()) in range(1, _MOST_COEFFICIENTS):
+            found = _sum({_ONE: value.array().astype(np.float64)}, {})
+        elif value in self.known:
+            found = self.known[value]
+        else:
+            raise NotProvenError
+        # A statistic without its unit axes may meet only scalars and its like.
+        arrays = [other for other in node.inputs if other and scalar_of(other) is None]
+        is_mixed = node.op_type in ("Add", "Sub", "Mul", "Div") and len({other.shape for other in arrays}) > 1
+        is_apart = value in self.known and not self._is_lined_up(value)
+        if (is_mixed and is_apart) or any(other.is_constant and is_apart for other in arrays if other.dtype in FLOATS):
+            raise NotProvenError
+        return found
+
+    def _is_lined_up(self, value: Value) -> bool:
+        shape = value.shape or ()
+        sizes = zip(shape, self._kept, self._shape, strict=False)
+        return len(shape) == len(self._shape) and all(size in allowed for size, *allowed in sizes)
+
+    def _reduced(self, node: Node, polynomial: _Polynomial) -> _Polynomial:
+        count = 1 if node.is_a("ReduceMean") else product(self._shape[axis] for axis in self._axes)
+        if shape_of(node) != self._shape or _axes_of(node) != self._axes or not isinstance(count, int):
+            raise NotProvenError
+        total: _Polynomial = {}
+        for term, number in polynomial.items():
+            if term.x not in (0, 1, 2) or number.size > 1:
+                raise NotProvenError
+            mean = _Term(0, term.mean + (term.x == 1), term.squares + (term.x == 2), term.spread)
+            total = _sum(total, {mean: number * count})
+        return total
+
+    def _power(self, base: _Polynomial, exponent: float | None) -> _Polynomial:
+        if exponent == 2:
+            return _times(base, base)
+        if exponent == -1 and len(base) == 1:
+            ((term, number),) = base.items()
+            if term._replace(spread=0) == _ONE:
+                return {_Term(spread=-term.spread): 1 / number}
+        epsilon = base.get(_ONE, 0 * _UNIT)
+        is_spread = epsilon.size == 1 and _is_variance({term: n for term, n in base.items() if term != _ONE})
+        if exponent in (0.5, -0.5) and is_spread and epsilon.item() > 0 and self._epsilon in (0, epsilon.item()):
+            self._epsilon = epsilon.item()
+            return {_Term(spread=int(2 * exponent)): _UNIT}
+        raise NotProvenError
+
+
+def _long(shape: tuple[object, ...]) -> list[object]:
+    return [size for size in shape if size != 1]
+
+
+def _is_near(a: Array, b: Array) -> bool:
+    return bool(np.allclose(a, b, rtol=1e-6, atol=0))
+
+
+def _is_variance(polynomial: _Polynomial) -> bool:
+    variance = {_Term(squares=1): _UNIT, _Term(mean=2): -_UNIT}
+    return polynomial.keys() == variance.keys() and all(_is_near(polynomial[t], n) for t, n in variance.items())
+
+
+def _sum(a: _Polynomial, b: _Polynomial) -> _Polynomial:
+    """Terms that cancel but for the rounding of a constant are dropped."""
+    total = a | {term: a.get(term, 0) + number for term, number in b.items()}
+    gone = {term for term in a.keys() & b.keys() if _is_near(a[term], -b[term])}
+    if len(total) > _MOST_TERMS or not all(np.isfinite(number).all() for number in total.values()):
+        raise NotProvenError
+    return {
+        term: np.asarray(number)
+        for term, number in total.items()
+        if term not in gone and (term != _ONE or np.any(number))
+    }
+
+
+def _times(a: _Polynomial, b: _Polynomial) -> _Polynomial:
+    total: _Polynomial = {}
+    for first, number in a.items():
+        for second, factor in b.items():
+            total = _sum(total, {_Term(*map(sum, zip(first, second, strict=True))): number * factor})
+    return total
