@@ -63,7 +63,12 @@ def in_running_order(scope: Scope) -> list[Node]:
         if value.producer
     ):
         return scope.nodes
-    flow = dataflow(scope.nodes)
+    return sorted_to_run(scope.nodes)
+
+
+def sorted_to_run(nodes: list[Node]) -> list[Node]:
+    """Otherwise in the order given."""
+    flow, place = dataflow(nodes), {node: index for index, node in enumerate(nodes)}
     try:
         return list(nx.lexicographical_topological_sort(flow, key=place.__getitem__))
     except nx.NetworkXUnfeasible:

@@ -27,6 +27,11 @@ def full_name(node: Node) -> str:
     return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
 
 
+def is_pointwise(node: Node) -> bool:
+    """Of a standard operator."""
+    return not node.domain and node.op_type in RULES and RULES[node.op_type].family == "pointwise"
+
+
 def register_rule(domain: str, op_type: str, rule: Rule) -> None:
     """Let layouts pass through a custom operator. `rule` comes from `pointwise`, `along_axis` or `reduction`.
 

@@ -5,7 +5,7 @@ from layoutopt.graph.index import Index
 from layoutopt.graph.matching import scalar_of
 from layoutopt.graph.model import Node, Value
 from layoutopt.graph.quantisation import borders_quantisers
-from layoutopt.rules.registry import RULES, full_name
+from layoutopt.rules.registry import is_pointwise
 
 _MOST_NODES = 16
 _NOT_ACTIVATIONS = ("Cast", "CastLike", "Dropout", "Identity", "BitCast")
@@ -16,10 +16,9 @@ def activation_of(value: Value, index: Index) -> list[Node]:
     nodes, known, pending = list[Node](), {value}, list(index.readers[value])
     while pending and len(nodes) < _MOST_NODES:
         node = pending.pop(0)
-        rule = RULES.get(full_name(node))
-        is_pointwise = rule and rule.family == "pointwise" and node.op_type not in _NOT_ACTIVATIONS
+        is_activation = is_pointwise(node) and node.op_type not in _NOT_ACTIVATIONS
         is_alone = all(other in known or _is_scalar(other) for other in node.inputs if other)
-        if is_pointwise and is_alone and node not in nodes and node.scope is value.scope and len(node.outputs) == 1:
+        if is_activation and is_alone and node not in nodes and node.scope is value.scope and len(node.outputs) == 1:
             nodes.append(node)
             known.add(node.result)
             pending += index.readers[node.result]

@@ -12,7 +12,7 @@ from layoutopt.graph.matching import matches, op
 from layoutopt.graph.model import Node, Value
 from layoutopt.graph.pieces import FIRST_OPSET, joined, length, split
 from layoutopt.graph.quantisation import borders_quantisers
-from layoutopt.rules.registry import RULES
+from layoutopt.rules.registry import is_pointwise
 from layoutopt.rules.signature import result_shape, shape_of
 from layoutopt.substitutions.substitution import Substitution
 from layoutopt.variants.variant import Family, Limits
@@ -30,10 +30,6 @@ class _Attention(NamedTuple):
     heads: int
 
 
-def _is_pointwise(node: Node) -> bool:
-    return not node.domain and node.op_type in RULES and RULES[node.op_type].family == "pointwise"
-
-
 def _find(scores: Node, index: Index, limits: Limits) -> _Attention | None:
     shape = result_shape(scores)
     if scores.domain or len(shape) != 4 or not fixed(shape[1:]) or limits.opset < FIRST_OPSET:
@@ -42,7 +38,7 @@ def _find(scores: Node, index: Index, limits: Limits) -> _Attention | None:
     while pending and len(steps) < _MOST_STEPS:
         node = pending.pop(0)
         is_softmax = node.is_a("Softmax") and node.attributes.get("axis", -1 if limits.opset >= 13 else 1) in (-1, 3)
-        if (is_softmax or _is_pointwise(node)) and len(node.outputs) == 1 and node.result.shape == shape:
+        if (is_softmax or is_pointwise(node)) and len(node.outputs) == 1 and node.result.shape == shape:
             steps = [*(step for step in steps if step is not node), node]
             pending += index.readers[node.result]
     mixing = index.only_reader(steps[-1].result) if any(step.is_a("Softmax") for step in steps) else None

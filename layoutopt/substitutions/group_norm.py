@@ -5,10 +5,11 @@ from onnx import TensorProto
 
 from layoutopt.algebra import orders
 from layoutopt.algebra.orders import PermuteVector
-from layoutopt.algebra.sizes import Shape, fixed, product
+from layoutopt.algebra.sizes import fixed, product
+from layoutopt.algebra.steps import merged
 from layoutopt.graph.editor import Editor
 from layoutopt.graph.index import Index
-from layoutopt.graph.model import Node
+from layoutopt.graph.model import Node, Value
 from layoutopt.substitutions.moments import REDUCTIONS, Norm, norm_from
 from layoutopt.substitutions.substitution import Substitution
 from layoutopt.variants.variant import Family, Limits
@@ -27,10 +28,18 @@ def _channels_first(norm: Norm) -> PermuteVector:
     return (*kept, *sorted(norm.axes, key=lambda axis: axis < kept[-1]))
 
 
+def _transposed(value: Value, perm: PermuteVector, editor: Editor) -> Value:
+    """As an image, whose channels are one axis."""
+    if perm == orders.identity(len(perm)):
+        return value
+    shape, perm = merged(value.shape or (), perm, max(len(perm) - 1, 4))
+    return editor.transpose(editor.reshape(value, shape), perm)
+
+
 def _apply(norm: Norm, editor: Editor) -> None:
     perm = _channels_first(norm)
-    x = editor.transpose(norm.x, perm)
-    shape: Shape = x.shape or ()
+    shape = orders.permute(norm.x.shape or (), perm)
+    x = _transposed(norm.x, perm, editor)
     grouped = (shape[0], product(shape[1 : -len(norm.axes)]), product(shape[-len(norm.axes) :]))
     ones = np.ones(fixed(grouped[1:2]) or ())
     inputs = [editor.reshape(x, grouped), editor.array(ones, x, "ones"), editor.array(0 * ones, x, "zeros")]
@@ -46,7 +55,8 @@ def _apply(norm: Norm, editor: Editor) -> None:
             spread = np.broadcast_to(numbers.transpose(perm), (len(numbers), *channels, *units))
             operand = editor.array(spread.reshape(len(numbers), -1, *units), x, "affine")
             result = editor.add(op_type, [result, operand], shape=image)
-    editor.replace(norm.result, editor.transpose(editor.reshape(result, shape), orders.invert(perm)))
+    back = _transposed(editor.reshape(result, shape), orders.invert(perm), editor)
+    editor.replace(norm.result, editor.reshape(back, norm.x.shape or ()))
 
 
 GROUP_NORM = Substitution(
