@@ -64,9 +64,10 @@ def show_explanation(report: Report) -> None:
     if not report.after.net_transposes:
         say(f"No Transpose would remain{', wrappers aside' if report.remaining else ''}.", fg="green")
         return
-    found = [(count, entry) for count, entry in report.rows() if not entry.wrapper]
-    rows = [(count, count * entry.bytes, list(entry.perm), entry.tensor) for count, entry in found]
-    table([("count", "bytes", "perm", "tensor"), *rows], ">><<", details=[entry.reason for _, entry in found])
+    found = [finding for finding in report.findings() if not finding.first.wrapper]
+    rows = [(n, f"about {size:,}" if first.guessed else size, list(first.perm), first.tensor) for n, size, first in found]
+    details = [[first.reason, first.source and f"from {first.source}"] for _, _, first in found]
+    table([("count", "bytes", "perm", "tensor"), *rows], ">><<", details)
     say()
     say(
         "What would help:"
@@ -88,7 +89,7 @@ def show_measurement(measurement: Measurement) -> None:
     if any(row.partitions is not None for row in measurement.tried):
         columns["on CPU"] = ["-" if row.on_cpu is None else row.on_cpu for row in measurement.tried]
         columns["partitions"] = ["-" if row.partitions is None else row.partitions for row in measurement.tried]
-    problems = [row.problem or "" for row in measurement.tried]
+    problems = [[row.problem] for row in measurement.tried]
     table([[*columns], *zip(*columns.values(), strict=True)], "<".ljust(len(columns), ">"), details=problems, indent=2)
     _notes(measurement.notes)
 

@@ -35,15 +35,15 @@ def echo(text: str, *, err: bool = False) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), (sys.stderr if err else sys.stdout).fileno())
 
 
-def table(rows: Sequence[Sequence[object]], align: str, details: Sequence[str] = (), indent: int = 0) -> None:
-    """The first row is the heading. `align` has a `<` or a `>` for each column. A detail goes under each other row."""
+def table(rows: Sequence[Sequence[object]], align: str, details: Sequence[Sequence[str | None]] = (), indent: int = 0) -> None:
+    """The first row is the heading. `align` has a `<` or a `>` for each column. Details go under the other rows."""
     cells = [[printable(f"{cell:,}" if isinstance(cell, int) else str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for index, row in enumerate(cells):
         line = "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, align, widths, strict=True))
         say(line.rstrip(), **({} if index else {"bold": True}))
-        if index and details and details[index - 1]:
-            say(" " * (indent or widths[0] + 2) + details[index - 1], dim=True)
+        for detail in filter(None, details[index - 1] if index and details else ()):
+            say(" " * (indent or widths[0] + 2) + detail, dim=True)
 
 
 class _Log(logging.Handler):

@@ -165,6 +165,8 @@ def _options(interface: Interface, target: TargetLike | None, strategy: Strategy
     if strategy not in get_args(Strategy):
         raise UsageError(f"unknown strategy {strategy!r}; choose {' or '.join(get_args(Strategy))}")
     loaded = Target.load("onnx" if target is None else target)
+    if interface.fix_shapes:
+        loaded = Target.load(loaded, forms={"tidy": True})  # folds the arithmetic on sizes
     return Options(Target.load(loaded, inline=True) if inline else loaded, strategy, interface)
 
 

@@ -2,9 +2,10 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 from layoutopt import pipeline
@@ -12,6 +13,7 @@ from layoutopt.algebra import orders
 from layoutopt.algebra.orders import PermuteVector
 from layoutopt.errors import LayoutoptError
 from layoutopt.files import Source
+from layoutopt.interface.caches import abbreviated, changed_together
 from layoutopt.pipeline import Options, Outcome
 from layoutopt.report.reasons import Suspect
 from layoutopt.report.report import Hint
@@ -32,18 +34,19 @@ class _Idea(NamedTuple):
 def find_hints(source: Source, options: Options, outcome: Outcome, attempts: int | None = None) -> list[Hint]:
     """The best first. `attempts` bounds how often the model is solved again; the most promising ideas go first."""
     hints, now = [], outcome.after.net_bytes
-    for idea in list(_ideas(options, outcome))[:attempts] if now else ():
+    for idea in list(_ideas(source, options, outcome))[:attempts] if now else ():
         with suppress(LayoutoptError):
             left = pipeline.run(source, idea.options).after
             hints.append(Hint(idea.change, idea.condition, left.net_transposes, left.net_bytes))
     return sorted((hint for hint in hints if hint.bytes < now), key=lambda hint: hint.bytes)
 
 
-def _ideas(options: Options, outcome: Outcome) -> Iterator[_Idea]:
+def _ideas(source: Source, options: Options, outcome: Outcome) -> Iterator[_Idea]:
     blame: Counter[Suspect] = Counter()
     for suspect in outcome.suspects:
         blame[suspect._replace(bytes=0)] += suspect.bytes
-    changes = [idea for suspect, _ in blame.most_common(MAX_SUSPECTS) if (idea := _remove(suspect, options, outcome))]
+    remedies = filter(None, (_remove(suspect, source, options) for suspect, _ in blame.most_common()))
+    changes = list(islice(_distinct(remedies), MAX_SUSPECTS))
     # A target for another kind of runtime is no help, and `nhwc` and `qnn` are a kind each.
     others = [t for t in map(Target.load, ("nchw", "onnx")) if t != options.target and t.kind == options.target.kind]
     targets = [_Idea(f"--target {t.name}", f"for {t.runtime}", replace(options, target=t)) for t in others]
@@ -54,23 +57,34 @@ def _ideas(options: Options, outcome: Outcome) -> Iterator[_Idea]:
     yield from changes + targets if explains_most else targets + changes
 
 
-def _remove(suspect: Suspect, options: Options, outcome: Outcome) -> _Idea | None:
+def _distinct(ideas: Iterable[_Idea]) -> Iterator[_Idea]:
+    seen = set()
+    for idea in ideas:
+        if idea.change not in seen:
+            seen.add(idea.change)
+            yield idea
+
+
+def _remove(suspect: Suspect, source: Source, options: Options) -> _Idea | None:
     kind, name, vector, _ = suspect
     if vector is None:
         supposing = replace(options, rules={**options.rules, name: keeping_rank(pointwise())})
         return _Idea(f"a rule for {name}", "if it is pointwise; see layoutopt.register_rule", supposing)
-    both = {value.name for value, _ in outcome.graph.main.inputs} & {
-        value.name for value, _ in outcome.graph.main.outputs
-    }
-    if name in both:
+    graph, interface = source.proto.graph, options.interface
+    declared = {"input": [info.name for info in graph.input], "output": [info.name for info in graph.output]}
+    vectors = {"input": dict(interface.input_vectors), "output": dict(interface.output_vectors)}
+    total = orders.compose(vectors[kind].get(name, orders.identity(len(vector))), vector)
+    if total == orders.identity(len(total)) or all(name in names for names in declared.values()):
         return None
-    vectors = getattr(options.interface, f"{kind}_vectors")
-    total = orders.compose(vectors.get(name, orders.identity(len(vector))), vector)
-    interface = replace(options.interface, **{f"{kind}_vectors": vectors | {name: total}})
+    ports, flags = changed_together(source.proto, (kind, name)), []
+    for role, among in declared.items():
+        names = {other for side, other in ports if side == role}
+        vectors[role] |= dict.fromkeys(names, total)
+        flags += [f"--{role}-layout {shlex.quote(f'{n}:{_spell(total)}')}" for n in abbreviated(names, among)]
     condition = "if you can feed it so" if kind == "input" else "if you can read it so"
-    return _Idea(
-        f"--{kind}-layout {shlex.quote(f'{name}:{_spell(total)}')}", condition, replace(options, interface=interface)
-    )
+    interface = replace(interface, input_vectors=vectors["input"], output_vectors=vectors["output"])
+    condition = "if you can keep the cache so" if len(ports) > 1 else condition
+    return _Idea(" ".join(flags), condition, replace(options, interface=interface))
 
 
 def _spell(vector: PermuteVector) -> str:

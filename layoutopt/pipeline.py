@@ -10,9 +10,10 @@ from layoutopt.graph.tidying import drop_unread
 from layoutopt.passes.counting import count_after, count_before, give_reasons
 from layoutopt.passes.folding import fold_all_constants, fold_transposed_constants
 from layoutopt.passes.functions import open_functions, open_our_functions
-from layoutopt.passes.interface import change_layouts, restore_names
+from layoutopt.passes.interface import change_layouts, fix_inputs, fix_outputs, restore_names
 from layoutopt.passes.layouts import choose_layouts, choose_with_patterns
 from layoutopt.passes.limits import note_limits, refuse_forbidden
+from layoutopt.passes.loops import turn_loop_states
 from layoutopt.passes.runner import Fact, Options, Pass, Work, until_stable
 from layoutopt.passes.substituting import substitutions
 from layoutopt.passes.unwrapping import finish_calls
@@ -38,6 +39,7 @@ PASSES = [
         Pass(fold_transposed_constants, needs=Fact.ALL),
         Pass(choose_with_patterns, spoils=Fact.SHAPES),
         Pass(choose_layouts, spoils=Fact.SHAPES),
+        Pass(turn_loop_states, spoils=Fact.SHAPES),
         *substitutions(Stage.LATE),
     ),
     Pass(restore_names, needs=Fact.NOTHING, spoils=Fact.UNIQUE_NAMES),
@@ -45,6 +47,7 @@ PASSES = [
     Pass(finish_calls, spoils=Fact.SHAPES),
     Pass(open_our_functions, needs=Fact.NOTHING, spoils=Fact.SHAPES),
     Pass(refuse_forbidden, needs=Fact.NOTHING),
+    Pass(fix_outputs),
     Pass(count_after),
 ]
 
@@ -70,6 +73,8 @@ def _start(source: Source, options: Options) -> Work:
     log.info("reading the graph")
     work = Work(read(source), options)
     work.graph.samples = options.interface.sample_shapes
+    if options.interface.fix_shapes:
+        fix_inputs(work.graph)
     drop_unread(work.graph, constants_only=True)
     work.establish(Fact.ALL)
     return work

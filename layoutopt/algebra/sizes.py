@@ -135,6 +135,8 @@ class Expressions:
     """Gives each expression that is no product one symbol, however often it is computed."""
 
     def __init__(self) -> None:
+        self.doubts: set[Size] = set()
+        """Sizes that would have settled others, had they been known never to be 0."""
         self._known: dict[Hashable, Product] = {}
         self._offsets: dict[Size, tuple[Size, int]] = {}
         self._members: dict[Size, frozenset[Size]] = {}

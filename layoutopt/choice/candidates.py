@@ -19,6 +19,8 @@ class Port(NamedTuple):
     is_constant: bool
     quantised_axis: int | None
     element_bytes: int
+    is_shared: bool = False
+    """Whether it is a large weight that another node reads too, as it is stored. Any other form is a second copy."""
 
     @property
     def root_shape(self) -> Shape:

@@ -6,7 +6,7 @@ from typing import NamedTuple, cast
 
 import networkx as nx
 
-from layoutopt.algebra.orders import Order
+from layoutopt.algebra.orders import LOGICAL, Order
 from layoutopt.choice.candidates import Candidate, Port
 from layoutopt.choice.legality import batch_size, limits_for
 from layoutopt.choice.prices import transpose_price
@@ -18,6 +18,8 @@ from layoutopt.graph.model import Graph, Node, Scope, Value
 from layoutopt.rules.registry import Rules
 from layoutopt.rules.signature import Signature
 from layoutopt.targets.target import Target
+
+LARGE_WEIGHT_BYTES = 1 << 14
 
 
 @dataclass(eq=False, slots=True)
@@ -50,13 +52,15 @@ class Network:
         self.flow: nx.MultiDiGraph[Value | Node] = nx.MultiDiGraph()
         """An edge from each root to each node that reads it, keyed by the slot. Constants have no layout to pass on."""
         self.exports: dict[Value, list[Export]] = {}
+        self.shared_weights: dict[Value, list[Node]] = {}
+        """Those that several nodes read, some as they are stored. Each has the nodes that read it transposed."""
         self._batch = batch_size(graph)
         self._spaces: dict[Likeness, Space] = {}
         self._operands: dict[Value | None, tuple[Value | None, Port | None]] = {}
         self._link()
 
     def _link(self) -> None:
-        views = self.views.by_value
+        views, uses = self.views.by_value, dict[Value, list[tuple[Node, Order]]]()
         for node in self.graph.main.all_nodes():
             if node.outputs and node.outputs[0] in views:
                 continue
@@ -65,6 +69,11 @@ class Network:
                     root = views[value].root if value in views else value
                     if not root.weight:
                         self.flow.add_edge(root, node, slot)
+                    elif root.weight.nbytes >= LARGE_WEIGHT_BYTES:
+                        uses.setdefault(root, []).append((node, self.views[value].own_form))
+        for root, readers in uses.items():
+            if len(readers) > 1 and any(form == LOGICAL for _, form in readers):
+                self.shared_weights[root] = [node for node, form in readers if form != LOGICAL]
         for scope in self.graph.main.scopes():
             for value, _ in scope.outputs:
                 view = self.views[value]
@@ -86,7 +95,8 @@ class Network:
         if value is None:
             return None, None
         root, perm, _ = view = self.views[value]
-        port = Port(value.shape, perm, root.is_constant, view.quantised_axis, element_bytes(root.dtype))
+        is_shared = root in self.shared_weights
+        port = Port(value.shape, perm, root.is_constant, view.quantised_axis, element_bytes(root.dtype), is_shared)
         return self._operands.setdefault(value, (root, port))
 
     def _can_move(self, node: Node, way: Signature) -> bool:

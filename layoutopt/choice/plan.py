@@ -28,6 +28,7 @@ class Plan:
     """The nodes that do not keep their layout."""
     gain: float
     """How much less it costs than the graph as it is."""
+    cost: float
     optimal: bool
 
 
@@ -42,7 +43,8 @@ def choose(graph: Graph, target: Target, rules: Rules, strategy: Strategy, is_wa
     else:
         choice, optimal = _fewest_bytes_in_time(problem, sites, today, network)
     changes = {site.node: site.candidates[pick] for site, pick in zip(sites, choice, strict=False) if pick}
-    return Plan(network, changes, today - _with_costs(problem, sites, 0).cost(choice), optimal)
+    cost = _with_costs(problem, sites, 0).cost(choice)
+    return Plan(network, changes, today - cost, cost, optimal)
 
 
 def _fewest_bytes_in_time(problem: Problem, sites: list[Site], today: int, network: Network) -> Solution:

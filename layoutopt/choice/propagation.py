@@ -27,8 +27,9 @@ def propagate(network: Network) -> dict[Value, Tensor]:
         if not view.root.is_constant and (form := view.own_form) != LOGICAL:
             wave.reach(view.root, LOGICAL)
             wave.reach(view.root, form)
+    copying = {node for nodes in network.shared_weights.values() for node in nodes}
     for node in network.graph.main.all_nodes():
-        if node.op_type in network.repertoire.bargain_types:
+        if node.op_type in network.repertoire.bargain_types or node in copying:
             wave.offer(site := network.site(node), site.space.bargains)
     # Where an operator drops or adds axes, the best place for those may be any. That is tried once, as it breeds.
     for site, slot, form in wave.settle():

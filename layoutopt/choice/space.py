@@ -112,7 +112,13 @@ class Space:
             return None
         forms = tuple(changed.get(slot, form) for slot, form in enumerate(self.original.forms))
         disruption = (variant.disruption(frame, layout) if variant else 1) + 2 * moves_batch
-        return Candidate(forms, frame, layout, variant, self._slowdown(frame, layout), self._price(variant), disruption)
+        price = self._price(variant) + self._copies(forms) - self._copies(self.original.forms)
+        return Candidate(forms, frame, layout, variant, self._slowdown(frame, layout), price, disruption)
+
+    def _copies(self, forms: tuple[Order | None, ...]) -> int:
+        """A second copy of a weight costs no time, so it weighs less than transposing it in each run would."""
+        copied = [port for port, form in zip(self._node.ports, forms, strict=True) if form and port and port.is_shared]
+        return sum(sample(product(port.shape or ())) * port.element_bytes for port in copied) // 2
 
     def _slowdown(self, frame: Frame, layout: Layout) -> int:
         own, costs = self.original.frame, self._target.all_costs

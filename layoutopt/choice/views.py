@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from layoutopt.algebra import orders
 from layoutopt.algebra.orders import LOGICAL, Order, PermuteVector
-from layoutopt.graph.dtypes import movable_types
+from layoutopt.graph.dtypes import has_array_type, movable_types
 from layoutopt.graph.model import Graph, Node, Value
 from layoutopt.graph.quantisation import is_per_tensor, round_trip_parameters
 from layoutopt.rules.registry import is_understood
@@ -57,7 +57,8 @@ class Views:
         return [node for value in self.by_value if (node := value.producer) and node.op_type == "Transpose"]
 
     def can_move(self, value: Value) -> bool:
-        return value.shape is not None and 0 not in value.shape and value.dtype in self._movable
+        is_movable = value.dtype in self._movable or (value.weight is not None and has_array_type(value.dtype))
+        return value.shape is not None and 0 not in value.shape and is_movable
 
     def _is_plain(self, node: Node) -> bool:
         data = node.input(0)

@@ -1,5 +1,6 @@
 """Facts about ONNX's element types."""
 
+from contextlib import suppress
 from functools import cache
 
 import onnx
@@ -28,6 +29,14 @@ def element_bytes(dtype: int) -> int:
         return onnx.helper.tensor_dtype_to_np_dtype(dtype).itemsize
     except KeyError:
         return 4
+
+
+@cache
+def has_array_type(dtype: int) -> bool:
+    """Whether the installed onnx unpacks such a tensor into an array of its own type, as it does int4 from 1.19."""
+    with suppress(KeyError):
+        return onnx.helper.tensor_dtype_to_np_dtype(dtype).type.__module__ == "ml_dtypes"
+    return False
 
 
 def sample_bytes(value: Value) -> int:

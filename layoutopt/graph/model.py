@@ -32,6 +32,8 @@ class Value:
     """Its elements, if they are few and known. An array of objects holds symbolic sizes."""
     container: bytes | None = None
     """Its serialised type, if it is no tensor."""
+    is_guessed: bool = False
+    """Whether its sample size rests on a guess, as behind an unknown operator."""
     varies: bool = False
     """Whether it depends on the data that the model is fed, so that no converter can make it a constant."""
 

@@ -29,6 +29,11 @@ class Interface:
         return shapes | {name: np.shape(data) for name, data in self.input_data.items()}
 
     @property
+    def pinned_inputs(self) -> set[str]:
+        """Those whose shape is the same in every trial."""
+        return set(self.sample_shapes if self.fix_shapes else self.input_data)
+
+    @property
     def changes_layouts(self) -> bool:
         return bool(self.input_vectors or self.output_vectors)
 

@@ -40,7 +40,7 @@ def _count(work: Work) -> tuple[Figures, list[Remaining]]:
     graph = work.graph
     moved = bytes_moved(graph)
     around = [
-        entry_for(node, size, _WRAPS.format(title_of(operator)), Wrapper)
+        entry_for(node, size, _WRAPS.format(title_of(operator)), Wrapper, operator)
         for node, size in moved.items()
         if (operator := work.wrappers.get(node.result.name))
     ]
@@ -51,6 +51,7 @@ def _count(work: Work) -> tuple[Figures, list[Remaining]]:
         nodes=sum(len(scope.nodes) for scope in graph.main.scopes()),
         wrapper_transposes=len(around),
         wrapper_bytes=sum(entry.bytes for entry in around),
+        guessed_transposes=sum(node.operand().is_guessed for node in moved),
     )
     return figures, around + hidden
 

@@ -14,6 +14,7 @@ from layoutopt.graph.model import Array, Graph, Node, Value
 from layoutopt.graph.tidying import drop_unread
 from layoutopt.passes.runner import Work
 from layoutopt.runtimes.reference import REFERENCE, RunError
+from layoutopt.shapes.contents import MAX_ELEMENTS
 from layoutopt.substitutions.tidy import TIDY
 
 log = logging.getLogger(__name__)
@@ -66,10 +67,16 @@ def _is_leaf(value: Value) -> bool:
     return value.is_constant and _is_small(value)
 
 
+def _widens_a_weight(node: Node) -> bool:
+    """A weight that is stored in few bits is to stay so."""
+    weight = node.operand().weight if node.is_a("Cast", "CastLike") and node.input(0) and any(node.outputs) else None
+    return bool(weight and weight.size > MAX_ELEMENTS and sample_bytes(node.result) > weight.nbytes)
+
+
 def _is_foldable(node: Node) -> bool:
     if node.domain or node.bodies or node.op_type.startswith(_NOT_TO_FOLD) or not node.inputs:
         return False
-    return (
+    return not _widens_a_weight(node) and (
         len(node.outputs) == 1
         and node.outputs[0] is not None
         and not node.result.is_constant

@@ -1,20 +1,47 @@
-"""Gives the model's inputs and outputs another layout."""
+"""Gives the model's inputs and outputs another layout, or fixed sizes."""
+
+from collections.abc import Sequence
 
 import onnx
 
 from layoutopt.algebra import orders
 from layoutopt.algebra.orders import PermuteVector
-from layoutopt.algebra.sizes import fixed
+from layoutopt.algebra.sizes import Size, fixed
 from layoutopt.errors import UsageError
 from layoutopt.files import Weight
 from layoutopt.graph.attributes import NO_ATTRIBUTES
-from layoutopt.graph.model import Node, Value
+from layoutopt.graph.model import Graph, Node, Value
 from layoutopt.passes.runner import Work
 
 
 def _working_name(name: str) -> str:
     """Marks on names refer to the original's tensor of that name, so until the end a changed one goes by another."""
     return f"{name}__relaid"
+
+
+def fix_inputs(graph: Graph) -> None:
+    """Makes the sample sizes the inputs' own."""
+    graph.main.inputs = [(value, _sized(info, graph.samples.get(info.name))) for value, info in graph.main.inputs]
+
+
+def fix_outputs(work: Work) -> None:
+    if work.options.interface.fix_shapes:
+        work.graph.main.outputs = [(value, _sized(info, value.shape)) for value, info in work.graph.main.outputs]
+
+
+def _sized(info: onnx.ValueInfoProto, shape: Sequence[Size] | None) -> onnx.ValueInfoProto:
+    if shape is None or not info.type.HasField("tensor_type"):
+        return info
+    copy = onnx.ValueInfoProto()
+    copy.CopyFrom(info)
+    dims = copy.type.tensor_type.shape.dim
+    if len(dims) != len(shape):
+        del dims[:]
+        dims.extend(onnx.TensorShapeProto.Dimension() for _ in shape)
+    for dim, size in zip(dims, shape, strict=True):
+        if isinstance(size, int):
+            dim.dim_value = size
+    return copy
 
 
 def change_layouts(work: Work) -> bool:
@@ -24,7 +51,7 @@ def change_layouts(work: Work) -> bool:
     for index, (old, info) in enumerate(main.inputs):
         if vector := interface.input_vectors.get(old.name):
             new = relaid[old] = Value(_working_name(old.name), main)
-            main.inputs[index] = (new, _permuted(info, vector))
+            main.inputs[index] = (new, permuted_info(info, vector))
             if len(sample := graph.samples.get(old.name, ())) == len(vector):
                 graph.samples = {**graph.samples, old.name: [sample[axis] for axis in vector]}
             if old in main.initializers:
@@ -40,7 +67,7 @@ def change_layouts(work: Work) -> bool:
             if old not in relaid:
                 main.nodes.append(Node("Transpose", [old], main, NO_ATTRIBUTES.replace(perm=vector)))
                 relaid[old] = main.nodes[-1].add_output(_working_name(old.name))
-            main.outputs[index] = (relaid[old], _permuted(info, vector))
+            main.outputs[index] = (relaid[old], permuted_info(info, vector))
     for old in relaid:
         old.name += "__as_before"
     return bool(relaid)
@@ -53,7 +80,7 @@ def restore_names(work: Work) -> bool:
     return bool(renamed)
 
 
-def _permuted(info: onnx.ValueInfoProto, vector: PermuteVector) -> onnx.ValueInfoProto:
+def permuted_info(info: onnx.ValueInfoProto, vector: PermuteVector) -> onnx.ValueInfoProto:
     copy = onnx.ValueInfoProto()
     copy.CopyFrom(info)
     for dim, axis in zip(copy.type.tensor_type.shape.dim, vector, strict=False):

@@ -18,6 +18,8 @@ class Figures:
     implied_transposes: int = 0
     """The wrappers that the model lacks, and that a channels-last runtime would add by itself."""
     implied_bytes: int = 0
+    guessed_transposes: int = 0
+    """Those whose size could not be inferred, so that their share of `bytes` is a guess."""
     net_transposes: int = field(init=False)
     """Those that really remain: all but the wrappers."""
     net_bytes: int = field(init=False)

@@ -7,16 +7,18 @@ from typing import Literal, NamedTuple
 from layoutopt.algebra import orders
 from layoutopt.algebra.marks import read_mark
 from layoutopt.algebra.orders import LOGICAL, Order, PermuteVector
-from layoutopt.algebra.sizes import Shape
+from layoutopt.algebra.sizes import fixed, sample
 from layoutopt.choice.network import Network, Site
 from layoutopt.choice.plan import Plan
 from layoutopt.choice.prices import bytes_moved
 from layoutopt.domains.channels_last import DOMAIN as CHANNELS_LAST
 from layoutopt.domains.channels_last import SPATIAL_OPERATORS, standard_operator
 from layoutopt.graph.model import Node, Scope, Value
+from layoutopt.report.origins import Origin, origin_of
 from layoutopt.rules.registry import Rules, full_name
 
 _MAX_VISITS = 256
+_DEARER = "where another layout costs more"
 _SPACE = {3: "W", 4: "HW", 5: "DHW"}
 
 
@@ -29,6 +31,9 @@ class Remaining:
     bytes: int
     reason: str
     wrapper: bool = False
+    source: Origin | None = None
+    guessed: bool = False
+    """Whether `bytes` rests on a size that could not be inferred."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,8 @@ class _Obstacle(NamedTuple):
     node: Node | None = None
     suspect: Suspect | None = None
     remark: str = ""
+    is_source: bool = False
+    """Whether the data comes from it. Otherwise the data goes to it."""
 
 
 def title_of(node: Node) -> str:
@@ -63,9 +70,14 @@ def title_of(node: Node) -> str:
     return f"{operator.op_type} `{name}`"
 
 
-def entry_for(transpose: Node, size: int, reason: str, kind: type[Remaining] = Remaining) -> Remaining:
-    reverse = list(reversed(range(len(transpose.operand().shape or ()))))
-    return kind(transpose.operand().name, tuple(transpose.attributes.get("perm", reverse)), size, reason)
+def entry_for(
+    transpose: Node, size: int, reason: str, kind: type[Remaining] = Remaining, near: Node | None = None
+) -> Remaining:
+    """A Transpose that we placed has no line of code, so it gets that of its operand's maker, or of `near`."""
+    operand = transpose.operand()
+    perm = tuple(transpose.attributes.get("perm", range(len(operand.shape or ()))[::-1]))
+    source = origin_of(transpose, operand.producer, near)
+    return kind(operand.name, perm, size, reason, source=source, guessed=operand.is_guessed)
 
 
 def account_for(plan: Plan) -> tuple[list[Remaining], list[Suspect]]:
@@ -79,7 +91,7 @@ def account_for(plan: Plan) -> tuple[list[Remaining], list[Suspect]]:
         view = network.views[node.result]
         before = _Search(network).upstream(view.root, view.own_form)
         after = _Search(network).downstream(view.root, view.own_form)
-        entries.append(entry_for(node, size, _sentence(before, after, view.root.shape or (), view.perm)))
+        entries.append(entry_for(node, size, _sentence(before, after, view.root, view.perm), near=after.node))
         suspects += [side.suspect._replace(bytes=size) for side in (before, after) if side.suspect]
     return entries, suspects
 
@@ -98,9 +110,7 @@ class _Search:
         if maker is None:
             return _at_the_boundary("input", root, root.scope, wanted)
         self._queue.append((*maker, wanted))
-        return self._run() or _Obstacle(
-            title_of(maker[0].node), maker[0].node, remark="where another layout costs more"
-        )
+        return self._run() or _Obstacle(title_of(maker[0].node), maker[0].node, None, _DEARER, is_source=True)
 
     def downstream(self, root: Value, form: Order) -> _Obstacle:
         self._seen.add(root)
@@ -110,9 +120,7 @@ class _Search:
         users = [(site, slot) for site, slot in self._network.users(root) if site.space.original.forms[slot] == form]
         self._queue += [(site, slot, LOGICAL) for site, slot in users]
         nearest = users[0][0].node if users else None
-        return self._run() or _Obstacle(
-            title_of(nearest) if nearest else "nothing", nearest, remark="where another layout costs more"
-        )
+        return self._run() or _Obstacle(title_of(nearest) if nearest else "nothing", nearest, None, _DEARER)
 
     def _run(self) -> _Obstacle | None:
         while self._queue and len(self._seen) < _MAX_VISITS:
@@ -122,13 +130,14 @@ class _Search:
             self._seen.add(site)
             best = next(iter(site.space.matching(slot, form)), None)
             if best is None or best.slowdown:
-                return _at_a_node(site.node, self._network.repertoire.rules, is_only_slower=best is not None)
+                obstacle = _at_a_node(site.node, self._network.repertoire.rules, is_only_slower=best is not None)
+                return obstacle._replace(is_source=slot >= len(site.node.inputs))
             for other in site.space.slots:
                 root, new = site.roots[other], best.forms[other] or LOGICAL
                 if root and root not in self._seen and new != site.space.original.forms[other]:
                     self._seen.add(root)
-                    if obstacle := self._cross(root, new):
-                        return obstacle
+                    if boundary := self._cross(root, new):
+                        return boundary
         return None
 
     def _cross(self, root: Value, form: Order) -> _Obstacle | None:
@@ -147,9 +156,10 @@ class _Search:
 
 def _at_the_boundary(kind: Literal["input", "output"], value: Value, scope: Scope, order: Order | None) -> _Obstacle:
     if scope.parent:
-        return _Obstacle(f"subgraph {kind} `{value.name}`")
+        return _Obstacle(f"subgraph {kind} `{value.name}`", is_source=kind == "input")
     vector = orders.to_vector(order, value.shape or ()) if order else None
-    return _Obstacle(f"{kind} `{value.name}`", suspect=Suspect(kind, value.name, vector, 0) if vector else None)
+    suspect = Suspect(kind, value.name, vector, 0) if vector else None
+    return _Obstacle(f"{kind} `{value.name}`", None, suspect, is_source=kind == "input")
 
 
 def _at_a_node(node: Node, rules: Rules, *, is_only_slower: bool) -> _Obstacle:
@@ -157,26 +167,35 @@ def _at_a_node(node: Node, rules: Rules, *, is_only_slower: bool) -> _Obstacle:
         return _Obstacle(title_of(node), node, remark="which is slower in the runtime otherwise")
     if node.domain not in ("", CHANNELS_LAST) and full_name(node) not in rules:
         return _Obstacle(title_of(node), node, Suspect("operator", full_name(node), None, 0), "which has no rule")
+    if node.is_a("Reshape") and fixed(node.operand().shape or ()) is None:
+        return _Obstacle(title_of(node), node, remark="whose sizes are not fixed")
     return _Obstacle(title_of(node), node)
 
 
-def _sentence(before: _Obstacle, after: _Obstacle, shape: Shape, perm: PermuteVector | None) -> str:
-    old, new = _layout_names(before.node, after.node, shape, perm or orders.identity(len(shape)))
+def _sentence(before: _Obstacle, after: _Obstacle, root: Value, perm: PermuteVector | None) -> str:
+    old, new = _layout_names(before.node, after.node, root, perm or orders.identity(len(root.shape or ())))
     first, second = (f"{side.title}{f' ({side.remark})' if side.remark else ''}" for side in (before, after))
-    return (
-        f"{first} {'makes' if before.node else 'is'} {old}, and {second} {'needs' if after.node else 'must be'} {new}"
-    )
+    if before.title == after.title:
+        return f"the data is linked to {first} by two ways, as {old} and as {new}, and one of them has to turn"
+    if before.node:
+        first += f" makes {old}" if before.is_source else f" reads the same data as {old}"
+    else:
+        first += f" is {old}" if before.is_source else f" must be {old}"
+    if after.is_source:
+        return f"{first}, and it is combined with {'the result of ' if after.node else ''}{second}, which is {new}"
+    return f"{first}, and {second} {'needs' if after.node else 'must be'} {new}"
 
 
-def _layout_names(maker: Node | None, reader: Node | None, shape: Shape, perm: PermuteVector) -> tuple[str, str]:
-    """NCHW and the like where an operator gives the axes that meaning, and else the sizes."""
+def _layout_names(maker: Node | None, reader: Node | None, root: Value, perm: PermuteVector) -> tuple[str, str]:
+    """NCHW and the like where an operator gives the axes that meaning, and else the sample sizes."""
+    shape = root.shape or ()
     if space := _SPACE.get(len(shape)):
         first, last, to_last = f"NC{space}", f"N{space}C", orders.channels_last(len(shape))
         if perm == to_last and (_is_channels_last(maker) is False or _is_channels_last(reader)):
             return first, last
         if perm == orders.invert(to_last) and (_is_channels_last(maker) or _is_channels_last(reader) is False):
             return last, first
-    sizes = [str(size) if isinstance(size, int) else "?" for size in shape]
+    sizes = ["?" if root.is_guessed and not isinstance(size, int) else str(sample(size)) for size in shape]
     if len(set(sizes)) < len(sizes):  # the sizes alone would not show which axis goes where
         sizes = [f"{chr(ord('a') + axis)}={size}" for axis, size in enumerate(sizes)]
     return f"[{', '.join(sizes)}]", f"[{', '.join(sizes[axis] for axis in perm)}]"

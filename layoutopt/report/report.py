@@ -2,8 +2,9 @@
 
 import json
 import re
+from collections.abc import Hashable
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from layoutopt.algebra.orders import PermuteVector
 from layoutopt.report.figures import Figures
@@ -30,6 +31,14 @@ class Form:
     name: str
     count: int
     description: str
+
+
+class Finding(NamedTuple):
+    """Remaining Transposes that have one cause."""
+
+    transposes: int
+    bytes: int
+    first: Remaining
 
 
 @dataclass(frozen=True)
@@ -87,7 +96,20 @@ class Report:
 
     def rows(self) -> list[tuple[int, Remaining]]:
         """The remaining Transposes with repeated layers folded: how many, and the first. The most bytes come first."""
-        groups: dict[tuple[PermuteVector, int, str], list[Remaining]] = {}
+        groups: dict[Hashable, list[Remaining]] = {}
         for entry in self.remaining:
-            groups.setdefault((entry.perm, entry.bytes, re.sub("`[^`]*`", "", entry.reason)), []).append(entry)
+            groups.setdefault(_likeness(entry), []).append(entry)
         return sorted(((len(group), group[0]) for group in groups.values()), key=lambda row: -row[0] * row[1].bytes)
+
+    def findings(self) -> list[Finding]:
+        """Like `rows`, but all that come from one line of the user's code are one finding, whatever their sizes."""
+        groups: dict[Hashable, list[Remaining]] = {}
+        for entry in self.remaining:
+            line = entry.source and entry.source.file and (entry.source.file, entry.source.line, entry.wrapper)
+            groups.setdefault(line or _likeness(entry), []).append(entry)
+        found = [Finding(len(group), sum(entry.bytes for entry in group), group[0]) for group in groups.values()]
+        return sorted(found, key=lambda finding: -finding.bytes)
+
+
+def _likeness(entry: Remaining) -> Hashable:
+    return entry.perm, entry.bytes, re.sub("`[^`]*`", "", entry.reason)

@@ -23,6 +23,9 @@ def remarks_on(report: Report) -> Iterator[str]:
     if report.sample_shapes:
         shapes = [f"`{name}` {list(shape)}" for name, shape in report.sample_shapes.items()]
         yield f"Bytes are counted at {some_of(shapes)}."
+    old, new = report.before.guessed_transposes, report.after.guessed_transposes
+    if old or new:
+        yield f"Bytes are partly a guess: sizes are unknown for {old:,} of the Transposes before, and {new:,} after."
     yield from _new_layouts("Input", report.inputs)
     yield from _new_layouts("Output", report.outputs)
     yield f"The layouts are {_method(report)}."

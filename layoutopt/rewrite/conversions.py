@@ -40,7 +40,8 @@ class Conversions:
         def transpose(operand: Value, name: str) -> Value:
             result = self._builder.add("Transpose", [operand], name, result_shape, perm=list(perm))
             assert result.producer
-            result.producer.name = self._names.transpose_node(root, goal, result_shape)
+            if twin := self._names.transpose_node(root, goal, result_shape):
+                result.producer.name, result.producer.proto = twin.name, twin.proto
             return result
 
         name = self._names.tensor(View(root), goal, result_shape)

@@ -27,9 +27,10 @@ class Names:
         name = view.dequantiser.result.name
         return _marked(name, form, root, shape) if view.dequantiser.operand() is root else marked(name)
 
-    def transpose_node(self, root: Value, form: Order, shape: Shape) -> str:
+    def transpose_node(self, root: Value, form: Order, shape: Shape) -> Node | None:
+        """The original's Transpose that gives the same tensor."""
         twin = self._twins.get((root, None, form, shape))
-        return twin.producer.name if twin and twin.producer and twin.producer.is_a("Transpose") else ""
+        return twin.producer if twin and twin.producer and twin.producer.is_a("Transpose") else None
 
 
 def _marked(name: str, form: Order, root: Value, shape: Shape | None) -> str:

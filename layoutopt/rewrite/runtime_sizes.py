@@ -80,6 +80,10 @@ class RuntimeSizes:
         inferred = [size for size in shape if not self._can_read(size)]
         if builder.opset >= FIRST_OPSET_WITH_ALLOWZERO and not inferred:
             return builder.add("Reshape", [value, self.vector(shape)], "", shape, allowzero=1)
+        if len(vanishing(*shape)) > 1 and (lined_up := _lined_up(old, shape)):
+            start, end = lined_up
+            value = self._new_reshape(value if start == old else self._move_units(value, start), end)
+            return value if end == shape else self._move_units(value, shape)
         # A 0 would copy by position, so the one size that may be 0 is left to be inferred.
         inferred = inferred or [size for size in shape if vanishing(size)]
         spelled = tuple(-1 if size in inferred else size for size in shape)
@@ -153,6 +157,18 @@ class RuntimeSizes:
             self._computed[key] = builder.add("Shape", [holder], shape=(len(holder.shape or ()),))
             self._computed[key].dtype = TensorProto.INT64
         return self._computed[key]
+
+
+def _lined_up(old: Shape, new: Shape) -> tuple[Shape, Shape] | None:
+    """Both with size-1 axes added so that each symbolic size keeps its position, if they have the same ones."""
+    symbolic = [size for size in old if not isinstance(size, int)]
+    if symbolic != [size for size in new if not isinstance(size, int)]:
+        return None
+    for done in range(len(symbolic)):
+        first, second = ([a for a, size in enumerate(shape) if not isinstance(size, int)][done] for shape in (old, new))
+        old = (*old[:first], *[1] * (second - first), *old[first:])
+        new = (*new[:second], *[1] * (first - second), *new[second:])
+    return old, new
 
 
 def _long_axes(shape: Shape) -> Shape:

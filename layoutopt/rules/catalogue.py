@@ -8,13 +8,13 @@ from layoutopt.rules.registry import RULES
 
 _REASONS = {
     "becomes a view of its operand, and disappears": "Transpose",
-    "its layout is fixed by the target": """
+    "its layout is the target's; some have forms for other layouts": """
         AveragePool Conv ConvInteger ConvTranspose DepthToSpace GridSample LpPool MaxPool MaxRoiPool QLinearConv
         RoiAlign SpaceToDepth
     """,
     "each axis has a fixed role, and no attribute can name another": """
-        AffineGrid Attention CausalConvWithState Col2Im DeformConv GRU GroupedMatMul LSTM LinearAttention MaxUnpool
-        NonMaxSuppression RNN RotaryEmbedding STFT StringNormalizer StringSplit TfIdfVectorizer
+        AffineGrid CausalConvWithState Col2Im DeformConv GRU GroupedMatMul LSTM LinearAttention MaxUnpool
+        NonMaxSuppression RNN STFT StringNormalizer StringSplit TfIdfVectorizer
     """,
     "its equation stays, unless the form `einsum_equation` is switched on": "Einsum",
     "the result depends on the order of the elements": "NonZero Unique",
@@ -24,13 +24,14 @@ _REASONS = {
     "makes its result from parameters or sizes, and reads no data that has a layout": """
         BlackmanWindow Constant EyeLike HammingWindow HannWindow ImageDecoder MelWeightMatrix Range
     """,
-    "its bodies are optimised, and Transposes cancel through what they capture; its own operands stay": """
-        If Loop Scan SequenceMap
-    """,
+    "its bodies are optimised, and Transposes cancel through what they capture; its operands stay": "If SequenceMap",
+    "its body is optimised, and its state takes the layout that the body works in": "Loop Scan",
+    "its heads may be merged or apart: see the form `merged_heads`": "Attention RotaryEmbedding",
     "what is in a sequence or an optional keeps its layout": """
         ConcatFromSequence Optional OptionalGetElement OptionalHasElement SequenceAt SequenceConstruct SequenceEmpty
-        SequenceErase SequenceInsert SequenceLength SplitToSequence
+        SequenceErase SequenceInsert SequenceLength
     """,
+    "it becomes a Split if its pieces are taken by constant positions": "SplitToSequence",
     "packed elements keep their layout": "DequantizePacked Pack Unpack",
 }
 WITHOUT_RULE = {op_type: reason for reason, op_types in _REASONS.items() for op_type in op_types.split()}

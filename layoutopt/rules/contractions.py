@@ -51,11 +51,24 @@ def _integer_matmul(second: int) -> Rule:
         parameters = [index for index, value in enumerate(node.inputs) if value and index not in (0, second)]
         if rank < 2 or len(shape_of(node, second)) not in (2, rank) or any(shape_of(node, i)[1:] for i in parameters):
             return []
+        vectors = {index for index in parameters if shape_of(node, index) not in ((), (1,))}
+        per_column = {3} if second == 1 else {4, 5}
+        if len(shape_of(node, second)) == 2 and vectors <= per_column:
+            rest = letters(rank - 1).upper()
+            labels = {0: rest + K, second: K + N} | dict.fromkeys(vectors, N)
+            return [
+                Signature(tuple(map(labels.get, range(len(node.inputs)))), (rest + N,), grouping=f"[({rest})(k)(n)]")
+            ]
         batch = letters(rank - 2).upper()
         inputs = (batch + "mk", *[None] * (second - 1), batch + "kn")
         return [Signature(inputs, (batch + "mn",), whole="mkn", grouping=f"[({batch})mkn]")]
 
-    return Rule("contract", "abmk, abkn -> abmn", "only batch axes move", describe)
+    return Rule(
+        "contract",
+        "abmk, abkn -> abmn",
+        "batch axes; a constant's rows and columns, unless scales are per row",
+        describe,
+    )
 
 
 def einsum_terms(node: Node) -> tuple[tuple[str, ...], str]:

@@ -1,7 +1,5 @@
 """Operators that treat every position alike."""
 
-from collections.abc import Sequence
-
 from layoutopt.graph.model import Node
 from layoutopt.graph.quantisation import is_per_tensor
 from layoutopt.rules.signature import (
@@ -51,10 +49,6 @@ def _dropout(node: Node, opset: int) -> list[Signature]:
     return [Signature((labels,), (labels, labels))]
 
 
-def _fast_gelu(node: Node, opset: int) -> Sequence[Signature]:
-    return [] if is_given(node, 1) else pointwise(0).describe(node, opset)
-
-
 def _dynamic_quantise(node: Node, opset: int) -> list[Signature]:
     labels = labels_of(node)
     return [Signature((labels,), (labels,))]
@@ -75,9 +69,9 @@ _POINTWISE = """
     IsInf IsNaN LeakyRelu Less LessOrEqual Log Log1p Max Mean Min Mish Mod Mul Neg Not Or Pow Reciprocal
     RegexFullMatch Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt StringConcat Sub Sum SwiGLU
     Swish Tan Tanh ThresholdedRelu Where Xor
-    com.microsoft.Gelu com.microsoft.QuickGelu layoutopt.ops.Xdivy
+    layoutopt.ops.Xdivy
 """
-_QUANTISE = Rule("quantise", "abcd, b, b -> abcd", "`axis`; blocked scales are permuted", _quantise)
+QUANTISE = Rule("quantise", "abcd, b, b -> abcd", "`axis`; blocked scales are permuted", _quantise)
 
 RULES = {
     **dict.fromkeys(_POINTWISE.split(), pointwise()),
@@ -86,13 +80,6 @@ RULES = {
     "CastLike": Rule("pointwise", "abcd, any -> abcd", "", _cast_like),
     "Dropout": Rule("pointwise", "abcd -> abcd, abcd", "not in training mode", _dropout),
     "DynamicQuantizeLinear": Rule("quantise", "abcd -> abcd", "", _dynamic_quantise),
-    "QuantizeLinear": _QUANTISE,
-    "DequantizeLinear": _QUANTISE,
-    "com.microsoft.QuantizeLinear": _QUANTISE,
-    "com.microsoft.DequantizeLinear": _QUANTISE,
-    "com.microsoft.FastGelu": Rule("pointwise", "abcd -> abcd", "only without a bias", _fast_gelu),
-    "com.microsoft.QLinearAdd": pointwise(0, 3),
-    "com.microsoft.QLinearMul": pointwise(0, 3),
-    "com.microsoft.QLinearLeakyRelu": pointwise(0),
-    "com.microsoft.QLinearSigmoid": pointwise(0),
+    "QuantizeLinear": QUANTISE,
+    "DequantizeLinear": QUANTISE,
 }

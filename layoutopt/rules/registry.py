@@ -8,7 +8,7 @@ import onnx
 
 from layoutopt.errors import UsageError
 from layoutopt.graph.model import Node
-from layoutopt.rules import along_axis, contractions, elementwise, indexing, per_axis, reductions, reshapes
+from layoutopt.rules import along_axis, contractions, elementwise, indexing, microsoft, per_axis, reductions, reshapes
 from layoutopt.rules.signature import ANY_LAYOUT, NotProvenError, Rule, Signature
 
 OLDEST_OPSET = 7
@@ -18,7 +18,7 @@ NEWEST_OPSET = 29
 Rules: TypeAlias = Mapping[str, Rule]
 RULES: dict[str, Rule] = {
     name: rule
-    for family in (elementwise, reductions, along_axis, per_axis, indexing, reshapes, contractions)
+    for family in (elementwise, reductions, along_axis, per_axis, indexing, reshapes, contractions, microsoft)
     for name, rule in family.RULES.items()
 }
 

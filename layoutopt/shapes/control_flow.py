@@ -1,5 +1,7 @@
 """What goes into the bodies of If, Loop and Scan, and what comes out."""
 
+from collections.abc import Callable
+
 from layoutopt.algebra.sizes import sample, unknown
 from layoutopt.graph.model import Node, Scope, Value
 from layoutopt.rules.signature import numbers_at
@@ -10,7 +12,32 @@ _TYPICAL_TRIPS = 8
 _MOST_TRIPS = 1000  # exporters write "no limit" as the largest integer
 
 
-def enter(node: Node, body: Scope, opset: int) -> None:
+def infer_bodies(node: Node, opset: int, infer: Callable[[Scope], None]) -> list[Facts]:
+    """Returns what is known of the node's results."""
+    if node.is_a("Loop") and (steady := _with_steady_states(node, opset, infer)):
+        return steady
+    for _, body in node.bodies:
+        _enter(node, body, opset)
+        infer(body)
+    return _results(node, opset)
+
+
+def _with_steady_states(loop: Node, opset: int, infer: Callable[[Scope], None]) -> list[Facts] | None:
+    """By induction: if one trip gives each state the shape that it started with, every trip does."""
+    body, starts = loop.bodies[0][1], [value for value in loop.inputs[2:] if value and value.shape is not None]
+    if not starts or len(starts) != len(body.inputs[2:]):
+        return None
+    _enter(loop, body, opset)
+    for (state, _), start in zip(body.inputs[2:], starts, strict=True):
+        state.shape = start.shape
+    infer(body)
+    returned = [value for value, _ in body.outputs[1:]]
+    if [value.shape for value in returned[: len(starts)]] != [start.shape for start in starts]:
+        return None
+    return [Facts(v.dtype, v.shape if at < len(starts) else None) for at, v in enumerate(returned)]
+
+
+def _enter(node: Node, body: Scope, opset: int) -> None:
     body.is_loop = not node.is_a("If")
     trips = (numbers_at(node, 0) or [_TYPICAL_TRIPS])[0] if node.is_a("Loop") else _TYPICAL_TRIPS
     body.runs = node.scope.runs * (min(max(1, int(trips)), _MOST_TRIPS) if body.is_loop else 1)
@@ -31,14 +58,16 @@ def _scanned(scan: Node, index: int, value: Value) -> None:
         value.dtype, value.shape = outer.dtype, tuple(shape)
 
 
-def results(node: Node, opset: int) -> list[Facts]:
+def _results(node: Node, opset: int) -> list[Facts]:
     returned = [[value for value, _ in body.outputs] for _, body in node.bodies]
     if node.is_a("If") and len(returned) == 2:
         return [_either(a, b) for a, b in zip(*returned, strict=False)]
     if node.is_a("Loop"):
         return _after_a_loop(node.inputs[2:], returned[0][1:])
     if node.is_a("Scan") and opset >= 9:
-        return _after_a_loop(node.inputs[: len(node.inputs) - node.attributes.get("num_scan_inputs", 0)], returned[0])
+        starts = node.inputs[: len(node.inputs) - node.attributes.get("num_scan_inputs", 0)]
+        steady = [Facts(start.dtype, start.shape) if start else Facts() for start in starts]
+        return steady + [Facts(value.dtype) for value in returned[0][len(starts) :]]
     return []
 
 

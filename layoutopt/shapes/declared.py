@@ -10,6 +10,7 @@ from layoutopt.shapes.checks import check_rank
 
 TYPICAL_BATCH = 1
 TYPICAL_SIZE = 128
+_UNSAID = -1
 _NO_NAME = ("", "?", "-1", "None", "unk", "unknown")
 
 
@@ -22,7 +23,7 @@ def declare_inputs(graph: Graph) -> None:
         if dim.dim_param not in _NO_NAME
     }
     for value, info in graph.main.inputs:
-        suggested = [by_name.get(dim.dim_param, 0) for dim in info.type.tensor_type.shape.dim]
+        suggested = [by_name.get(dim.dim_param, _UNSAID) for dim in info.type.tensor_type.shape.dim]
         declare(value, info.type, [graph.samples.get(info.name, ()), suggested])
 
 
@@ -39,7 +40,7 @@ def declare(value: Value, declared: onnx.TypeProto, samples: Sequence[Sequence[i
 def typical_size(graph: Graph, value: Value, axis: int, rank: int) -> int:
     """A sample for a size that cannot be inferred."""
     info = graph.annotations.get(value.name)
-    annotated = [dim.dim_value for dim in info.type.tensor_type.shape.dim] if info else []
+    annotated = [dim.dim_value or _UNSAID for dim in info.type.tensor_type.shape.dim] if info else []
     operand = value.producer.input(0) if value.producer else None
     like = list(map(sample, operand.shape or ())) if operand else graph.samples.get(value.name, ())
     return _sample_from([annotated, like], axis, rank)
@@ -47,7 +48,7 @@ def typical_size(graph: Graph, value: Value, axis: int, rank: int) -> int:
 
 def _sample_from(shapes: Sequence[Sequence[int]], axis: int, rank: int) -> int:
     default = TYPICAL_BATCH if axis == 0 and rank > 1 else TYPICAL_SIZE
-    return next((shape[axis] for shape in shapes if len(shape) == rank and shape[axis] > 0), default)
+    return next((shape[axis] for shape in shapes if len(shape) == rank and shape[axis] >= 0), default)
 
 
 def _without_shapes(declared: onnx.TypeProto) -> bytes | None:

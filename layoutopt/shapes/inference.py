@@ -1,19 +1,21 @@
 """Walks the graph once, and gives each value its type, its shape and, if it is small, its contents."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import zip_longest
 
 import onnx
 
 from layoutopt.algebra import orders
-from layoutopt.algebra.sizes import Expressions, product, symbols_of, unknown
+from layoutopt.algebra.sizes import Expressions, fixed, is_positive, product, symbols_of, unknown
 from layoutopt.domains.channels_last import DOMAIN as CHANNELS_LAST
 from layoutopt.domains.channels_last import standard_operator
 from layoutopt.domains.ops.builders import DOMAIN as OUR_OPERATORS
 from layoutopt.graph.model import Graph, Node, Scope, Value
+from layoutopt.rules.microsoft import DOMAIN as MICROSOFT
 from layoutopt.rules.registry import Rules, full_name, is_understood
 from layoutopt.rules.signature import NotProvenError
-from layoutopt.shapes import contents, control_flow, symbolic
+from layoutopt.shapes import contents, control_flow, microsoft, symbolic
 from layoutopt.shapes.calls import body_of, results_of
 from layoutopt.shapes.checks import check_our_operator, check_rank
 from layoutopt.shapes.declared import declare_inputs, typical_size
@@ -21,10 +23,20 @@ from layoutopt.shapes.disputes import DISPUTED
 from layoutopt.shapes.from_rules import shapes_by_rule
 from layoutopt.shapes.standard import Facts, Partial, StandardInference
 
+_MOST_WALKS = 3
+_INVALID = (NotProvenError, ArithmeticError, IndexError, TypeError, ValueError)
+"""What working out a shape raises if a fact is lacking, or the node is invalid."""
+
 
 def infer(graph: Graph, rules: Rules) -> None:
+    """A later node may show that a size is never 0, which settles what an earlier Reshape had to leave open."""
     declare_inputs(graph)
-    _Inference(graph, rules, Expressions()).scope(graph.main)
+    expressions = Expressions()
+    for _ in range(_MOST_WALKS):
+        expressions.doubts.clear()
+        _Inference(graph, rules, expressions).scope(graph.main)
+        if not any(map(is_positive, expressions.doubts)):
+            break
 
 
 class _Inference:
@@ -60,6 +72,10 @@ class _Inference:
         value.contents = None
         if not value.dtype and (info := self._graph.annotations.get(value.name)):
             value.dtype = info.type.tensor_type.elem_type
+        is_open = shape is None or None in shape
+        value.is_guessed = is_open or (
+            fixed(filter(None, shape or ())) is None and any(v and v.is_guessed for v in node.inputs)
+        )
         if shape is None and value in self._ranks:
             shape = (None,) * self._ranks[value]
         if shape is not None and None in shape:
@@ -77,12 +93,11 @@ class _Inference:
     def _facts(self, node: Node) -> list[Facts]:
         """About the node's outputs, or as many of them as anything is known of."""
         if node.bodies:
-            for _, body in node.bodies:
-                control_flow.enter(node, body, self._graph.opset)
-                self.scope(body)
-            return control_flow.results(node, self._graph.opset)
+            return control_flow.infer_bodies(node, self._graph.opset, self.scope)
         if node.domain:
             return self._foreign(node)
+        if node.op_type == "SimplifiedLayerNormalization":  # onnxruntime's, though in the standard domain
+            return [Facts(node.operand(1).dtype, node.operand().shape)] if node.input(0) and node.input(1) else []
         found = self._standard(node)
         if found is None:  # the node is invalid, unless ONNX only stumbled over a type that we do not know
             is_untyped = any(value and not value.dtype for value in node.inputs)
@@ -100,7 +115,10 @@ class _Inference:
             return self._channels_last(node)
         if node.domain == OUR_OPERATORS:
             check_our_operator(node)
-        if node.domain in (OUR_OPERATORS, "com.microsoft") and full_name(node) in self._rules:
+        if node.domain == MICROSOFT and node.op_type in microsoft.SHAPES:
+            with suppress(*_INVALID):
+                return microsoft.facts_of(node, self._expressions)
+        if node.domain in (OUR_OPERATORS, MICROSOFT) and full_name(node) in self._rules:
             return self._completed(node, [Facts(_result_type(node))])
         return self._completed(node, self._call(node) or self._standard(node) or [Facts()] * len(node.outputs))
 
@@ -122,7 +140,7 @@ class _Inference:
                 shapes = [handler(node, self._expressions)] * len(found)
             else:
                 shapes = shapes_by_rule(node, opset, self._rules, self._expressions)
-        except (NotProvenError, IndexError, TypeError, ValueError):  # the node may be invalid
+        except _INVALID:
             return found
         if node.scope.parent is None:  # what a branch that may not run uses as a length need not be one
             _note_lengths(shapes)
@@ -167,8 +185,7 @@ def _result_type(node: Node) -> int:
     """For the operators of other domains that we have rules for."""
     if node.op_type == "ArgMax":
         return int(node.attributes.get("dtype", onnx.TensorProto.INT64))
-    like = node.input({"QuantizeLinear": 2, "DequantizeLinear": 1}.get(node.op_type, 0))
-    return like.dtype if like else 0
+    return microsoft.result_type(node)
 
 
 def _merge(known: Partial | None, more: Partial | None) -> Partial | None:

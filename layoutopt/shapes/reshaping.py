@@ -12,6 +12,7 @@ from layoutopt.algebra.sizes import (
     product,
     quotient,
     sample,
+    unknown,
     vanishes_with,
     vanishing,
 )
@@ -30,16 +31,21 @@ def reshaped(node: Node, expressions: Expressions) -> Partial:
     new = [size if is_length(size) else None for size in asked]
     if copies:
         new = [size if size is None else _or_copied(axis, asked, old, expressions) for axis, size in enumerate(new)]
+        if node.scope.parent is None:  # there is no axis to copy
+            note_positive(*filter(None, new[len(old) :]))
     known = tuple(size for size in new if size is not None)
     if len(known) == len(new) - 1:  # whether it says -1 or not, only one size fits, unless the others are empty
         fails_if_empty = copies and -1 in asked
         if fails_if_empty and node.scope.parent is None:
             note_positive(*known)
+        typical = max(1, sample(product(old)) // max(1, sample(product(known))))
+        rest: Size | None = unknown(typical)
         if fails_if_empty or is_positive(*known) or (-1 in asked and _empty_axes(known) == _empty_axes(old)):
-            typical = max(1, sample(product(old)) // max(1, sample(product(known))))
-            rest = quotient(product(old), product(known))
             key = ("/", product(old), product(known))
-            new[new.index(None)] = expressions.named(key, typical, positive=is_positive(*old)) if rest is None else rest
+            rest = quotient(product(old), product(known)) or expressions.named(key, typical, positive=is_positive(*old))
+        else:
+            expressions.doubts.add(product(known))
+        new[new.index(None)] = rest
     return tuple(new)
 
 
@@ -53,6 +59,7 @@ def _or_copied(axis: int, asked: list[Size], old: Shape, expressions: Expression
     stays_full = all(is_length(new) and (is_positive(new) or is_positive(copied)) for new, copied in others)
     if stays_full and vanishes_with(product(old), size):  # a copy would leave an empty tensor no empty axis
         return size
+    expressions.doubts.add(size)
     return expressions.named(("copied", size, old[axis]), sample(size), positive=is_positive(old[axis]))
 
 

@@ -4,24 +4,41 @@ import itertools
 from dataclasses import replace
 from functools import cache
 
+from onnx import TensorProto
+
 from layoutopt.algebra.sizes import product
 from layoutopt.graph.dtypes import FLOATS
 from layoutopt.graph.model import Node, Value
 from layoutopt.rules.contractions import K, N, around_the_sum, data_slot
-from layoutopt.rules.signature import Signature
+from layoutopt.rules.signature import Signature, shape_of
 from layoutopt.variants.products import as_linear, is_quantised
 from layoutopt.variants.variant import Family, Job, Variant
 
 
 def _signatures(node: Node, own: Signature | None, *, swapped: bool) -> list[Signature]:
-    linear = as_linear(node, own)
+    linear = as_linear(node, _without_batch(node) or own)
     if node.op_type == "MatMul" and not (linear.width and linear.data.dtype in FLOATS):
         return []
     if (swapped or node.op_type == "MatMul") and is_quantised(node):
         return []
-    if swapped and node.input(2) and node.attributes.get("beta", 1) != 1:  # MNN gets that wrong on a bias per row
+    bias = node.input(2)
+    if swapped and bias and _beta(node) != 1 and not (bias.weight and bias.dtype != TensorProto.FLOAT16):
         return []
-    return _flipped(linear.with_weight_last, linear.matrix_slot, len(node.inputs), swapped)
+    plain = linear.with_weight_last._replace(kernel=own.kernel if own else "")
+    return _flipped(plain, linear.matrix_slot, len(node.inputs), swapped)
+
+
+def _without_batch(node: Node) -> Signature | None:
+    """A product of two single matrices, such as attention with one head."""
+    first, second = shape_of(node, 0), shape_of(node, 1)
+    if min(len(first), len(second)) <= 2 or {*first[:-2], *second[:-2]} != {1}:
+        return None
+    shapes = enumerate([first[-2:], second[-2:], (first[-2], second[-1])])
+    return Signature(("Ak", "kn"), ("An",), kernel="product", cut_shapes=tuple(shapes))
+
+
+def _beta(node: Node) -> float:
+    return float(node.attributes.get("beta", 1))
 
 
 def _is_risky(node: Node, way: Signature) -> bool:
@@ -57,6 +74,9 @@ def _emit(job: Job) -> Value:
     elif job.builder.opset < 11:
         operands.append(job.builder.scalar(0, operands[0].dtype, "zero"))
     attributes = {name: value for name, value in job.node.attributes.values.items() if name in ("alpha", "beta")}
+    if swap and job.node.input(2) and _beta(job.node) != 1:  # MNN gets `beta` wrong on a bias per row
+        bias = operands[2].array()
+        operands[2] = job.builder.constant((bias * attributes.pop("beta")).astype(bias.dtype), "bias")
     attributes |= {name: 1 for name, flip in zip(("transA", "transB"), flips, strict=True) if flip}
     return job.finish("Gemm", operands, (width, rows) if swap else (rows, width), **attributes)
 

@@ -65,7 +65,7 @@ def _compare(pair: Pair, original: onnx.ModelProto) -> Verification:
 
 
 def _compare_whole(pair: Pair) -> Verification:
-    given = pair.a.initializers.keys() | pair.settings.interface.input_data.keys()
+    given = pair.a.initializers.keys() | pair.settings.interface.pinned_inputs
     if not any(ports.has_free_sizes(kind) for name, kind in pair.a.inputs.items() if name not in given):
         return compare_whole(pair)
     with closing(ReferenceChild()) as child:

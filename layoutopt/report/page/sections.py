@@ -32,8 +32,7 @@ def verdict(report: Report) -> Markup:
     if verification is None:
         return tag("p", "Not checked: the result was not run against the original.", class_="verdict doubtful")
     summary = verification.summary()
-    mood = "good" if verification.verified else "doubtful" if verification.agree else "bad"
-    return tag("p", summary[:1].upper() + summary[1:], class_=f"verdict {mood}")
+    return tag("p", summary[:1].upper() + summary[1:], class_=f"verdict {verification.mood}")
 
 
 def notes(report: Report) -> Markup:
@@ -50,7 +49,7 @@ def forms(report: Report) -> Markup:
 
 def reasons(report: Report) -> Markup:
     headings = ("count", "bytes", "tensor", "perm", "reason")
-    real, wrappers = ([_reason(*row) for row in report.rows() if row[1].wrapper is kind] for kind in (False, True))
+    real, wrappers = ([_reason(*row) for row in report.findings() if row.first.wrapper is kind] for kind in (False, True))
     return lines(
         tag("h2", "Why Transposes remain"),
         _table("reasons", headings, real) if real else tag("p", "No Transpose remains."),
@@ -58,8 +57,10 @@ def reasons(report: Report) -> Markup:
     )
 
 
-def _reason(count: int, entry: Remaining) -> Sequence[str]:
-    return f"{count:,}", f"{count * entry.bytes:,}", tag("code", entry.tensor), str([*entry.perm]), prose(entry.reason)
+def _reason(count: int, size: int, entry: Remaining) -> Sequence[str]:
+    source = tag("div", "from ", tag("code", str(entry.source)), class_="small") if entry.source else ""
+    figure = f"{'about ' if entry.guessed else ''}{size:,}"
+    return f"{count:,}", figure, tag("code", entry.tensor), str([*entry.perm]), joined(prose(entry.reason), source)
 
 
 def hints(report: Report) -> Markup:

@@ -55,7 +55,7 @@ def run_reference(program: Program, settings: Settings, keep_session: bool = Fal
             raise CannotVerifyError(f"input {name!r} is of a type that cannot be fed; pass --no-verify to go without")
     given = settings.interface.sample_shapes
     ranks = {name: len(vector) for name, vector in settings.interface.input_vectors.items()}
-    sizer = Sizer(program, given, set(settings.interface.input_data), ranks)
+    sizer = Sizer(program, given, settings.interface.pinned_inputs, ranks)
     choices = sizer.first_choices()
     smallest = next(choices)  # refuses what is too large before the weights are loaded
     search = _Search(program, settings)

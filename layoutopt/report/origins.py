@@ -1,0 +1,43 @@
+"""Where in the user's code a node comes from, as far as its exporter recorded that."""
+
+import re
+from dataclasses import dataclass
+
+from layoutopt.graph.model import Node
+
+_FRAME = re.compile(r'File "([^"\n]+)", line (\d+)')
+_TORCHSCRIPT_FRAME = re.compile(r"^(\S[^\n]*\.py)\((\d+)\): ", re.MULTILINE)
+_LIBRARY = re.compile(r"(^|[/\\])torch[/\\]")
+
+
+@dataclass(frozen=True)
+class Origin:
+    module: str | None
+    file: str | None
+    line: int | None
+
+    def __str__(self) -> str:
+        return " at ".join(filter(None, [self.module, self.file and f"{self.file}:{self.line}"]))
+
+
+def origin_of(*nodes: Node | None) -> Origin | None:
+    """That of the first node that has one."""
+    return next(filter(None, (_recorded(node) for node in nodes if node)), None)
+
+
+def _recorded(node: Node) -> Origin | None:
+    if node.proto is None:
+        return None
+    notes = {entry.key: entry.value for entry in node.proto.metadata_props}
+    trace = str(notes.get("pkg.torch.onnx.stack_trace", node.proto.doc_string))
+    # Python lists the innermost frame last, and TorchScript first.
+    frames = _FRAME.findall(trace)[::-1] or _TORCHSCRIPT_FRAME.findall(trace)
+    file, line = next((frame for frame in frames if not _LIBRARY.search(frame[0])), frames[0] if frames else (None, 0))
+    module = _module(str(notes.get("pkg.torch.onnx.name_scopes", "")), str(notes.get("namespace", "")))
+    return Origin(module, file, int(line) if file else None) if module or file else None
+
+
+def _module(scopes: str, namespace: str) -> str | None:
+    """Both list the modules from the outside in, and last the operator."""
+    names = re.findall(r"'([^']*)'", scopes) or [part.partition(":")[0] for part in namespace.split("/")]
+    return next(filter(None, reversed(names[:-1])), None)
