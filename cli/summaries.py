@@ -65,8 +65,10 @@ def show_explanation(report: Report) -> None:
         say(f"No Transpose would remain{', wrappers aside' if report.remaining else ''}.", fg="green")
         return
     found = [finding for finding in report.findings() if not finding.first.wrapper]
-    rows = [(n, f"about {size:,}" if first.guessed else size, list(first.perm), first.tensor) for n, size, first in found]
-    details = [[first.reason, first.source and f"from {first.source}"] for _, _, first in found]
+    rows = [
+        (n, f"about {size:,}" if first.guessed else size, list(first.perm), first.tensor) for n, size, first in found
+    ]
+    details = [[first.reason, f"from {first.source}" if first.source else None] for _, _, first in found]
     table([("count", "bytes", "perm", "tensor"), *rows], ">><<", details)
     say()
     say(

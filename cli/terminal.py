@@ -35,7 +35,9 @@ def echo(text: str, *, err: bool = False) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), (sys.stderr if err else sys.stdout).fileno())
 
 
-def table(rows: Sequence[Sequence[object]], align: str, details: Sequence[Sequence[str | None]] = (), indent: int = 0) -> None:
+def table(
+    rows: Sequence[Sequence[object]], align: str, details: Sequence[Sequence[str | None]] = (), indent: int = 0
+) -> None:
     """The first row is the heading. `align` has a `<` or a `>` for each column. Details go under the other rows."""
     cells = [[printable(f"{cell:,}" if isinstance(cell, int) else str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]

@@ -188,8 +188,9 @@ def _check(settings: Settings | None, draft: Draft) -> Verification | None:
 
 
 def _attempts_within(budget: int, outcome: Outcome) -> int:
-    """A node with many inputs counts as several. One attempt is worth a few budgets, unless solving was hard."""
+    """A node with many inputs or layouts counts as several. One attempt is worth a few budgets."""
     size = sum(max(1, 2 * (len(node.inputs) - 4)) for node in outcome.graph.main.all_nodes())
+    size = max(size, outcome.layouts_tried // 4)
     attempts = max(budget // max(1, size), int(size <= 4 * budget))
     return attempts if outcome.optimal else min(attempts, 1)
 

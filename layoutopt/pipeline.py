@@ -9,10 +9,10 @@ from layoutopt.graph.reading import read
 from layoutopt.graph.tidying import drop_unread
 from layoutopt.passes.counting import count_after, count_before, give_reasons
 from layoutopt.passes.folding import fold_all_constants, fold_transposed_constants
-from layoutopt.passes.functions import open_functions, open_our_functions
+from layoutopt.passes.functions import open_functions, open_our_functions, open_our_operators
 from layoutopt.passes.interface import change_layouts, fix_inputs, fix_outputs, restore_names
 from layoutopt.passes.layouts import choose_layouts, choose_with_patterns
-from layoutopt.passes.limits import note_limits, refuse_forbidden
+from layoutopt.passes.limits import note_breaches, note_obstacles, refuse_forbidden
 from layoutopt.passes.loops import turn_loop_states
 from layoutopt.passes.runner import Fact, Options, Pass, Work, until_stable
 from layoutopt.passes.substituting import substitutions
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 PASSES = [
     Pass(count_before),
     Pass(open_functions, needs=Fact.NOTHING),
-    Pass(note_limits),
+    Pass(note_obstacles, needs=Fact.NOTHING),
     Pass(read_wrappers),
     Pass(change_layouts),
     until_stable(
@@ -41,12 +41,14 @@ PASSES = [
         Pass(choose_layouts, spoils=Fact.SHAPES),
         Pass(turn_loop_states, spoils=Fact.SHAPES),
         *substitutions(Stage.LATE),
+        Pass(open_our_operators),
     ),
     Pass(restore_names, needs=Fact.NOTHING, spoils=Fact.UNIQUE_NAMES),
     Pass(give_reasons, needs=Fact.ALL),
     Pass(finish_calls, spoils=Fact.SHAPES),
     Pass(open_our_functions, needs=Fact.NOTHING, spoils=Fact.SHAPES),
     Pass(refuse_forbidden, needs=Fact.NOTHING),
+    Pass(note_breaches),
     Pass(fix_outputs),
     Pass(count_after),
 ]

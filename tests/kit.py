@@ -146,3 +146,18 @@ def stored_feeds(feeds, vectors):
         f"stored_{name}" if name in vectors else name: data.transpose(vectors[name]).copy() if name in vectors else data
         for name, data in feeds.items()
     }
+
+
+def with_forms(model, target, *families, **options):
+    """Optimises and verifies, step by step too. Returns the model, and how often each family was applied."""
+    target = layoutopt.Target.load(target, forms=dict.fromkeys(families, True))
+    optimised = optimise(model, target=target, **options)
+    report = layoutopt.optimize(model, target=target, deep=True).report
+    assert report.verified
+    assert layoutopt.optimize(optimised, target=target, verify=False).model == optimised
+    return optimised, Counter({form.name: form.count for form in report.forms})
+
+
+def highest_rank(model):
+    graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
+    return max(len(value.type.tensor_type.shape.dim) for value in [*graph.value_info, *graph.input, *graph.output])

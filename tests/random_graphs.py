@@ -19,7 +19,7 @@ class RandomGraph:
     def __init__(self, seed, *, steps=None, symbolic=None, opset=None, rank=None, shape=()):
         self.rng = rng = random.Random(seed)
         self.data = np.random.default_rng(seed)
-        self.opset = opset or rng.choice([9, 11, 13, 17, 18, 21])
+        self.opset = opset or rng.choice([7, 8, 9, 10, 11, 12, 13, 14, 17, 18, 21])
         self.nodes, self.constants, self.count = [], [], 0
         self.steps = [getattr(self, name) for name in dir(self) if name.startswith("_step_")]
         self.steps = [step for step in self.steps if not steps or step.__name__[6:] in steps]
@@ -40,7 +40,10 @@ class RandomGraph:
         declared = [[d if isinstance(d, int) else d[0] for d in x.shape] for x in self.inputs]
         inputs = [helper.make_tensor_value_info(x.name, 1, dims) for x, dims in zip(self.inputs, declared, strict=True)]
         graph = helper.make_graph(self.nodes, "random", inputs, [self._info(x) for x in outputs], self.constants)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10)
+        if self.opset < 9:  # of IR 3, which lists the constants among the inputs
+            graph.input.extend(helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in self.constants)
+        imports = [helper.make_opsetid("", self.opset)]
+        return helper.make_model(graph, opset_imports=imports, ir_version=3 if self.opset < 9 else 10)
 
     def _grow(self, length):
         for _ in range(length):
@@ -96,7 +99,9 @@ class RandomGraph:
         return self._add(self.rng.choice(["Tanh", "Neg", "Sigmoid", "Identity"]), [x], x.shape)
 
     def _step_join(self, x):
-        return self._add(self.rng.choice(["Add", "Sub", "Max"]), [x, self._like(x)], x.shape)
+        return self._add(
+            self.rng.choice(["Add", "Sub", "Max" if self.opset > 7 else "Mul"]), [x, self._like(x)], x.shape
+        )
 
     def _step_scale(self, x):
         sizes = x.shape[self.rng.randint(0, len(x.shape)) :]
@@ -218,10 +223,47 @@ class RandomGraph:
     def _step_conv(self, x):
         if len(x.shape) not in (3, 4) or not isinstance(x.shape[1], int):
             return None
-        space = len(x.shape) - 2
-        return self._add(
-            "Conv", [x, self._weight(4, x.shape[1], *[3] * space)], _set(x.shape, 1, 4), pads=[1] * 2 * space
-        )
+        space, pad = len(x.shape) - 2, self.rng.choice([0, 1, 1])
+        inputs = [x, self._weight(4, x.shape[1], *[2 * pad + 1] * space), *[self._weight(4)] * self.rng.randint(0, 1)]
+        return self._add("Conv", inputs, _set(x.shape, 1, 4), pads=[pad] * 2 * space)
+
+    def _step_spatial(self, x):
+        if len(x.shape) not in (3, 4) or not isinstance(channels := x.shape[1], int):
+            return None
+        space, vector = len(x.shape) - 2, self._weight(channels)
+        match self.rng.randrange(4):
+            case 0:
+                return self._add("GlobalAveragePool", [x], (*x.shape[:2], *[1] * space))
+            case 1:
+                return self._add("MaxPool", [x], x.shape, kernel_shape=[3, 1][:space], pads=[1, 0][:space] * 2)
+            case 2:
+                return self._add("InstanceNormalization", [x, vector, self._weight(channels)], x.shape, epsilon=0.1)
+        variance = self._constant(self.data.uniform(0.5, 2, channels), np.float32)
+        return self._add("BatchNormalization", [x, vector, vector, self._weight(channels), variance], x.shape)
+
+    def _step_spelled_out_norm(self, x):
+        axes = sorted(self.rng.sample(range(len(x.shape)), self.rng.randint(1, min(2, len(x.shape)))))
+        centred = self._add("Sub", [x, self._with_axes("ReduceMean", x, axes, (), 18)])
+        variance = self._with_axes("ReduceMean", self._add("Mul", [centred, centred]), axes, (), 18)
+        spread = self._add("Sqrt", [self._add("Add", [variance, self._constant(0.1, np.float32)])])
+        return self._step_scale(self._add("Div", [centred, spread], x.shape))
+
+    def _step_halves(self, x):
+        if (axis := self._fixed_axis(x)) is None or x.shape[axis] % 2:
+            return None
+        parts = {"num_outputs": 2} if self.opset >= 18 else {}
+        first = self._add("Split", [x], _set(x.shape, axis, x.shape[axis] // 2), axis=axis, **parts)
+        self.nodes[-1].output.append(second := self._name())
+        return self._add("Mul", [self._step_unary(first), second], first.shape)
+
+    def _step_einsum(self, x):
+        if self.opset < 12 or len(x.shape) > 4:
+            return None
+        labels = "abcd"[: len(x.shape)]
+        kept = self.rng.sample(range(len(labels)), self.rng.randint(1, len(labels)))
+        operands = [x, self._like(x)][: self.rng.randint(1, 2)]
+        equation = f"{','.join([labels] * len(operands))}->{''.join(labels[axis] for axis in kept)}"
+        return self._add("Einsum", operands, [x.shape[axis] for axis in kept], equation=equation)
 
     def _step_layer_norm(self, x):
         sizes = x.shape[-self.rng.randint(1, 2) :]

@@ -71,9 +71,10 @@ def test_onnx_keeps_transposes_that_are_cheaper_than_a_slow_kernel():
     model = parse(
         f"(float[1,64,56,56] x) => (float[1,64,56,56] y) {{ t = {TO_LAST}(x) s = Softmax(t) y = {TO_FIRST}(s) }}"
     )
-    optimise(model, left=2)
+    any_axis = layoutopt.Target.load("onnx", last_axis=[])
+    optimise(model, left=2, target=any_axis)
     optimise(model, left=0, target="nchw")
-    assert "slower" in layoutopt.explain(model).remaining[0].reason
+    assert "slower" in layoutopt.explain(model, target=any_axis).remaining[0].reason
 
 
 def shuffle(before, factors, perm, after, opset=18):

@@ -11,7 +11,7 @@ from kit import SAMPLES, operators, optimise, parse
 from layoutopt import Target
 from layoutopt.rules import registry
 from layoutopt.rules.catalogue import WITHOUT_RULE
-from layoutopt.targets.forms import FAMILIES
+from layoutopt.targets.forms import FAMILIES, SWITCHES
 from layoutopt_cli.main import run
 
 ROOT = Path(__file__).parent.parent
@@ -41,10 +41,15 @@ def example(heading):
     return names
 
 
+def offer(family, monkeypatch):
+    for table in (FAMILIES, SWITCHES):
+        monkeypatch.setitem(table, family.name, family)
+
+
 def test_the_example_of_a_variant_works(monkeypatch):
     variant = example("Adding a variant")["SPELLED_OUT_SOFTMAX"]
     monkeypatch.setattr("layoutopt.choice.repertoire.VARIANTS", [variant])
-    monkeypatch.setitem(FAMILIES, variant.family.name, variant.family)
+    offer(variant.family, monkeypatch)
     model = parse("""(float[2,3,4] x) => (float[2,3,4] y) {
         t = Transpose<perm=[0,2,1]>(x)  s = Softmax(t)  y = Transpose<perm=[0,2,1]>(s) }""")
     target = Target.load("nchw", forms={"spelled_out_softmax": True}, costs={"spelled_out_softmax": -1})
@@ -55,7 +60,7 @@ def test_the_example_of_a_pattern_works(monkeypatch):
     pattern = example("Adding a pattern")["SWISH"]
     for module in ("choice.repertoire", "passes.layouts"):
         monkeypatch.setattr(f"layoutopt.{module}.PATTERNS", [pattern])
-    monkeypatch.setitem(FAMILIES, "swish", pattern.variants[0].family)
+    offer(pattern.variants[0].family, monkeypatch)
     model = parse("(float[2,3] x) => (float[2,3] y) { s = Sigmoid(x)  y = Mul(s, x) }", opset=24)
     assert operators(optimise(model, target=Target.load("nchw", forms={"swish": True}))) == {"Swish": 1}
 

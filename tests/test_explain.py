@@ -56,18 +56,18 @@ def test_a_reason_names_the_two_that_disagree():
 
 @pytest.mark.parametrize("target", ["nhwc", "qnn"])
 def test_a_reason_names_an_operator_as_the_original_does(target):
-    model = parse("(float[1,3,4,5] x) => (float[1,3,4,5] y) { y = Conv(x, w) }", w=(3, 3, 1, 1))
+    model = parse("(float[1,3,4,5] x) => (float[1,3,4,5] y) { y = Conv<pads=[1,1,1,1]>(x, w) }", w=(3, 3, 3, 3))
     reasons = [entry.reason for entry in layoutopt.explain(model, target=target).remaining]
     assert "input `x` is NCHW, and Conv `y` needs NHWC" in reasons
     assert all("Conv `y`" in reason for reason in reasons)
 
 
 def test_repeated_layers_fold_into_one_row():
-    layer = """c{1} = Conv(x{0}, w)  t{1} = Transpose<perm=[0,2,3,1]>(c{1})
+    layer = """c{1} = Conv<pads=[1,1,1,1]>(x{0}, w)  t{1} = Transpose<perm=[0,2,3,1]>(c{1})
         n{1} = LayerNormalization(t{1}, s)  x{1} = Transpose<perm=[0,3,1,2]>(n{1}) """
     body = "".join(layer.format(index, index + 1) for index in range(3))
-    text = f"(float[1,3,4,5] x0) => (float[1,3,4,5] y) {{ {body} y = Conv(x3, w) }}"
-    assert [count for count, _ in layoutopt.explain(parse(text, w=(3, 3, 1, 1), s=(3,))).rows()] == [3, 3]
+    text = f"(float[1,3,4,5] x0) => (float[1,3,4,5] y) {{ {body} y = Conv<pads=[1,1,1,1]>(x3, w) }}"
+    assert [count for count, _ in layoutopt.explain(parse(text, w=(3, 3, 3, 3), s=(3,))).rows()] == [3, 3]
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ def test_what_a_loop_carries_may_grow_beyond_its_declared_size():
 
 FUNCTION = f"""(float[2,3,4,5] x) => (float[2,3,4,5] y) {{ t = {TO_LAST}(x) u = local.Gate(t) y = {TO_FIRST}(u) }}
     <domain: "local", opset_import: ["" : 18]>
-    Gate <slope: float = 0.25> (a) => (b) {{ c = LeakyRelu<alpha: float = @slope>(a) b = Softmax(c) }}"""
+    Gate <slope: float = 0.25> (a) => (b) {{ c = LeakyRelu<alpha: float = @slope>(a) b = Tanh(c) }}"""
 
 
 def test_a_call_is_a_barrier_unless_it_is_inlined():
@@ -272,9 +272,9 @@ def test_a_transpose_of_computed_constants_is_folded():
 
 def test_a_long_chain_needs_no_deep_recursion_and_keeps_two_transposes():
     blocks = [
-        f"a{i} = {TO_FIRST}(x{i}) c{i} = Conv(a{i}, w) b{i} = {TO_LAST}(c{i}) r{i} = Tanh(b{i}) x{i + 1} = Add(r{i}, x{i})"
+        f"a{i} = {TO_FIRST}(x{i}) c{i} = Conv<pads=[1,1,1,1]>(a{i}, w) b{i} = {TO_LAST}(c{i}) r{i} = Tanh(b{i}) x{i + 1} = Add(r{i}, x{i})"
         for i in range(400)
     ]
-    model = parse(f"(float[1,4,4,2] x0) => (float[1,4,4,2] x400) {{ {' '.join(blocks)} }}", w=(2, 2, 1, 1))
+    model = parse(f"(float[1,4,4,2] x0) => (float[1,4,4,2] x400) {{ {' '.join(blocks)} }}", w=(2, 2, 3, 3))
     result = layoutopt.optimize(model)
     assert (transposes(result.model), result.report.optimal, result.report.verified) == (2, True, True)

@@ -11,9 +11,10 @@ from layoutopt_cli.main import run
 
 def wrapped(**options):
     text = """(float[1,4,5,3] x) => (float[1,4,5,3] y) {
-        a = Transpose<perm=[0,3,1,2]>(x)  b = Conv(a, w)  c = Transpose<perm=[0,2,3,1]>(b)  d = Add(c, bias)
-        e = Transpose<perm=[0,3,1,2]>(d)  f = Conv(e, w)  y = Transpose<perm=[0,2,3,1]>(f) }"""
-    return parse(text, w=(3, 3, 1, 1), bias=(3,), **options)
+        a = Transpose<perm=[0,3,1,2]>(x)  b = Conv<pads=[1,1,1,1]>(a, w)
+        c = Transpose<perm=[0,2,3,1]>(b)  d = Add(c, bias)
+        e = Transpose<perm=[0,3,1,2]>(d)  f = Conv<pads=[1,1,1,1]>(e, w)  y = Transpose<perm=[0,2,3,1]>(f) }"""
+    return parse(text, w=(3, 3, 3, 3), bias=(3,), **options)
 
 
 def out_of_order(model):

@@ -167,6 +167,26 @@ EXAMPLES = [
         inputs=BYTES,
         **SCALE,
     ),
+    example("y = com.microsoft.BiasGelu(x, w) z = com.microsoft.FastGelu(x, w)", free=False, w=(4,)),
+    example(
+        "y = com.microsoft.QLinearConcat<axis=1>(s, p, x, s, p, x, t, p)", inputs=BYTES, t=np.float32(0.1), **SCALE
+    ),
+    example("y = com.microsoft.QLinearSoftmax<axis=2, opset=13>(x, s, p, s, p)", inputs=BYTES, **SCALE),
+    example("y = com.microsoft.QLinearSoftmax<axis=2, opset=11>(x, s, p, s, p)", free=False, inputs=BYTES, **SCALE),
+    example(
+        "y = com.microsoft.QLinearWhere(x2, x, s, p, x, t, p, s, p)",
+        inputs=f"{BYTES}, bool[2,3,3,4] x2",
+        t=np.float32(0.1),
+        **SCALE,
+    ),
+    example(
+        "y = com.microsoft.MatMulNBits<K=16, N=3, bits=4, block_size=16>(x, w, s)",
+        free=False,
+        inputs="float[2,3,3,16] x",
+        w=np.arange(24, dtype=np.uint8).reshape(3, 1, 8) * 7,
+        s=floats(0.1, 0.2, 0.3),
+    ),
+    example("y = com.microsoft.QLinearGlobalAveragePool(x, s, p, s, p)", free=False, inputs=BYTES, **SCALE),
     example("y = layoutopt.ops.SegmentMax<axis=1, num_segments=4>(x, i)", i=ints(0, 0, 2)),
     example("y = layoutopt.ops.BatchReindex(x, i)", i=ints(1, 1, 0)),
     example("y = layoutopt.ops.Xdivy(x, w)", w=(3, 4)),

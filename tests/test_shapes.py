@@ -84,4 +84,5 @@ def test_no_conformance_case_gets_a_wrong_size():
 def test_a_size_that_runtimes_round_differently_is_not_written_into_a_reshape():
     body = "u = Transpose<perm=[0,3,1,2]>(x) s = Resize(u, , k) r = Reshape(s, flat) y = Transpose<perm=[0,2,1]>(r)"
     constants = {"k": np.float32([1, 1, 0.7, 0.7]), "flat": np.array([1, 3, -1])}
-    optimise(parse(f"(float[1,10,10,3] x) => (float[1,?,3] y) {{ {body} }}", **constants), left=0)
+    target = Target.load("onnx", forms={"channels_last_resize": True})
+    optimise(parse(f"(float[1,10,10,3] x) => (float[1,?,3] y) {{ {body} }}", **constants), left=0, target=target)

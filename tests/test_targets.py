@@ -133,12 +133,12 @@ def test_the_charge_weighs_the_count_against_the_bytes():
 @pytest.mark.parametrize(
     ("limit", "words"),
     [
-        ({"max_rank": 3}, "rank above 3"),
+        ({"max_rank": 3, "forbidden": ["Reshape"]}, "rank above 3"),
         ({"forbidden": ["Softmax"]}, "forbidden"),
         ({"last_axis": ["Softmax"]}, "last"),
     ],
 )
-def test_the_report_says_where_the_input_breaks_a_limit(limit, words):
+def test_the_report_says_where_the_result_breaks_a_limit(limit, words):
     model = parse("(float[2,3,4,5] x) => (float[2,3,4,5] y) { y = Softmax<axis=1>(x) }")
     (note,) = layoutopt.explain(model, target=Target.load("nchw", **limit)).notes
     assert words in note and "Softmax `y`" in note
@@ -239,9 +239,9 @@ def test_max_pool_keeps_its_indices(target):
 
 
 def test_a_profile_chooses_the_channels_last_operators():
-    text = "(float[1,3,4,5] x) => (float[1,2,1,1] y) { c = Conv(x, w)  y = GlobalMaxPool(c) }"
-    counts = operators(optimise(parse(text, w=(2, 3, 1, 1)), target=Target.load("nhwc", channels_last=["Conv"])))
-    assert counts["Conv2d"] == counts["GlobalMaxPool"] == 1
+    text = "(float[1,3,4,5] x) => (float[1,2,1,3] y) { c = Conv(x, w)  y = MaxPool<kernel_shape=[2,1]>(c) }"
+    counts = operators(optimise(parse(text, w=(2, 3, 3, 3)), target=Target.load("nhwc", channels_last=["Conv"])))
+    assert counts["Conv2d"] == counts["MaxPool"] == 1
 
 
 def test_an_inlined_quantised_operator_keeps_its_own_quantisers():
@@ -302,7 +302,7 @@ def test_the_report_says_that_operators_in_a_function_stay_channels_first():
 
 
 def test_a_form_that_takes_a_forbidden_operator_is_refused():
-    model = parse("(float[1,3,4,5] x) => (float[1,3,4,5] y) { y = Conv(x, w) }", w=(3, 3, 1, 1))
+    model = parse("(float[1,3,4,5] x) => (float[1,3,2,3] y) { y = Conv(x, w) }", w=(3, 3, 3, 3))
     with pytest.raises(UsageError, match="takes Transpose, which the target forbids"):
         layoutopt.optimize(model, target=Target.load("nhwc", forbidden=["Transpose"]))
 

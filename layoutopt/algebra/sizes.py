@@ -25,6 +25,8 @@ class Symbol:
     """True if it is never zero in a run that ends well. Any other size may be."""
     zero_with: frozenset[Symbol] = frozenset()
     """It is zero whenever one of these is."""
+    broadcast_of: frozenset[Size] = frozenset()
+    """It is no smaller than any of these, unless it is zero."""
     serial: int = field(default_factory=lambda: next(_serials))
 
 
@@ -124,6 +126,12 @@ def vanishes_with(size: Size, cause: Size) -> bool:
     return size == 0 or (cause != 0 and vanishing(cause) <= causes)
 
 
+def broadcast_from(size: Size) -> frozenset[Size]:
+    """The sizes of which it is the broadcast, or else itself."""
+    is_bare = magnitude(size) == (1, 1)
+    return (is_bare and symbols_of(size)[0].broadcast_of) or frozenset([size])
+
+
 def fixed(shape: Iterable[Size]) -> tuple[int, ...] | None:
     """The shape as integers, unless a size is symbolic."""
     sizes = tuple(shape)
@@ -139,7 +147,6 @@ class Expressions:
         """Sizes that would have settled others, had they been known never to be 0."""
         self._known: dict[Hashable, Product] = {}
         self._offsets: dict[Size, tuple[Size, int]] = {}
-        self._members: dict[Size, frozenset[Size]] = {}
 
     def named(self, key: Hashable, typical: int, *, length: bool = True, positive: bool = False) -> Product:
         if key not in self._known:
@@ -187,10 +194,10 @@ class Expressions:
             return b
         if isinstance(a, int):
             return a
-        first, second = (self._members.get(size, frozenset([size])) for size in (a, b))
+        first, second = broadcast_from(a), broadcast_from(b)
         if first >= second or second >= first:
             return a if first >= second else b
         joint = self.named(("broadcast", first | second), max(sample(a), sample(b)), positive=is_positive(a, b))
         joint.symbols[0].zero_with = frozenset(vanishing(*first, *second))
-        self._members[joint] = first | second
+        joint.symbols[0].broadcast_of = first | second
         return joint

@@ -1,6 +1,6 @@
 """The graph without its Transposes: which node makes each tensor, and which ones read it, through any view."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, cast
 
@@ -15,6 +15,7 @@ from layoutopt.choice.space import Likeness, Space
 from layoutopt.choice.views import Views
 from layoutopt.graph.dtypes import element_bytes, sample_bytes
 from layoutopt.graph.model import Graph, Node, Scope, Value
+from layoutopt.patterns import pattern
 from layoutopt.rules.registry import Rules
 from layoutopt.rules.signature import Signature
 from layoutopt.targets.target import Target
@@ -42,7 +43,7 @@ class Export(NamedTuple):
 
 
 class Network:
-    def __init__(self, graph: Graph, target: Target, rules: Rules, is_wary: bool) -> None:
+    def __init__(self, graph: Graph, target: Target, rules: Rules, pinned: Container[Node], is_wary: bool) -> None:
         """With `is_wary`, no layout cuts or merges the axes of a tensor that may be empty in two ways."""
         self.graph, self.target, self.limits = graph, target, limits_for(graph, target)
         self.repertoire = Repertoire(rules, target, self.limits, is_wary)
@@ -54,6 +55,7 @@ class Network:
         self.exports: dict[Value, list[Export]] = {}
         self.shared_weights: dict[Value, list[Node]] = {}
         """Those that several nodes read, some as they are stored. Each has the nodes that read it transposed."""
+        self._pinned = pinned
         self._batch = batch_size(graph)
         self._spaces: dict[Likeness, Space] = {}
         self._operands: dict[Value | None, tuple[Value | None, Port | None]] = {}
@@ -82,9 +84,11 @@ class Network:
     def site(self, node: Node) -> Site:
         if site := self.sites.get(node):
             return site
-        ways = [way for way in self.repertoire.ways(node) if way[1] and self._can_move(node, way[1][0])]
+        ways = [] if node in self._pinned else self.repertoire.ways(node)
+        ways = [way for way in ways if way[1] and self._can_move(node, way[1][0])]
         operands = [self._operands.get(value) or self._describe(value) for value in node.inputs + node.outputs]
-        hidden = [transpose_price(sample_bytes(m.result), self.target) for m in node.members if m.is_a("Transpose")]
+        members = node.members if node.domain == pattern.DOMAIN else ()  # a call's wrappers cost nothing
+        hidden = [transpose_price(sample_bytes(m.result), self.target) for m in members if m.is_a("Transpose")]
         like = Likeness(node.op_type, tuple(ways), tuple([port for _, port in operands]), len(node.inputs), sum(hidden))
         if (space := self._spaces.get(like)) is None:
             space = self._spaces[like] = Space(like, self.target, self.limits, self._batch)
@@ -102,6 +106,10 @@ class Network:
     def _can_move(self, node: Node, way: Signature) -> bool:
         labelled = [*zip(way.inputs, node.inputs, strict=False), *zip(way.outputs, node.outputs, strict=False)]
         return all(self.views.can_move(value) for labels, value in labelled if value and labels is not None)
+
+    @property
+    def layouts_tried(self) -> int:
+        return sum(space.layouts_tried for space in self._spaces.values())
 
     def maker(self, root: Value) -> tuple[Site, int] | None:
         node = root.producer

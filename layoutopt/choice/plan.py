@@ -11,10 +11,8 @@ from layoutopt.choice.network import Network, Site
 from layoutopt.choice.prices import bytes_moved, prices, transpose_price
 from layoutopt.choice.propagation import Tensor, propagate
 from layoutopt.graph.dtypes import sample_bytes
-from layoutopt.graph.model import Graph, Node, Value
-from layoutopt.rules.registry import Rules
+from layoutopt.graph.model import Node, Value
 from layoutopt.solver import Problem, Shared, Solution, Use, solve
-from layoutopt.targets.target import Target
 
 Strategy: TypeAlias = Literal["optimal", "forward"]
 LEAST_SHARE = 0.1
@@ -32,8 +30,8 @@ class Plan:
     optimal: bool
 
 
-def choose(graph: Graph, target: Target, rules: Rules, strategy: Strategy, is_wary: bool = False) -> Plan:
-    network = Network(graph, target, rules, is_wary)
+def choose(network: Network, strategy: Strategy) -> Plan:
+    graph, target = network.graph, network.target
     tensors = propagate(network)
     sites = [site for site in network.sites.values() if len(site.candidates) > 1]
     problem = _state_problem(network, tensors, sites)

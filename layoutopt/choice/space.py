@@ -67,6 +67,10 @@ class Space:
         found += [c for slot in self.slots for c in self._derive(slot, self.original.forms[slot] or LOGICAL, False)]
         return self._undominated([candidate for candidate in found if candidate and candidate.price < 0])
 
+    @property
+    def layouts_tried(self) -> int:
+        return len(self._candidates)
+
     def allows(self, frame: Frame, layout: Layout) -> bool:
         if not legality.is_safe(self._node.op_type, frame, layout, self.original.frame, self._target):
             return False

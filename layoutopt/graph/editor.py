@@ -90,6 +90,8 @@ class Editor(Builder):
             if old not in self.index.exported:
                 for reader in list(self._readers[old]):
                     self.set_input(reader, reader.inputs.index(old), new)
+                if old.producer:
+                    self._remove_if_unread(old.producer)
                 return
             new = self.add("Identity", [new])
         maker, heir = old.producer, new.producer

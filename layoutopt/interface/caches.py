@@ -34,7 +34,9 @@ def changed_together(model: onnx.ModelProto, port: Port) -> set[Port]:
 def abbreviated(names: set[str], among: list[str]) -> list[str]:
     """With a `*` for the layer's number, where that matches nothing else."""
     spellings = {name: matching(_pattern(name), among) for name in sorted(names)}
-    return list(dict.fromkeys(_pattern(n) if same[1:] and names.issuperset(same) else n for n, same in spellings.items()))
+    return list(
+        dict.fromkeys(_pattern(n) if same[1:] and names.issuperset(same) else n for n, same in spellings.items())
+    )
 
 
 def _pattern(name: str) -> str:

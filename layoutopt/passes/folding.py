@@ -35,7 +35,8 @@ def fold_all_constants(work: Work) -> bool:
     computed = _computed(work.graph)
     readers = work.index.readers
     last = [value for value in computed if not all(any(v in computed for v in r.outputs) for r in readers[value])]
-    return _fold(work, [value for value in last if value not in work.index.exported], computed)
+    views = {value for value in last if computed[value].is_a("Transpose") and computed[value].operand().weight}
+    return _fold(work, [value for value in last if value not in work.index.exported and value not in views], computed)
 
 
 def _computed(graph: Graph) -> dict[Value, Node]:

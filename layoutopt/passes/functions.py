@@ -21,8 +21,13 @@ _ADVICE = "leave out --inline, and choose a target that does not inline"
 
 
 def open_functions(work: Work) -> bool:
-    """The model's own. Ours have rules, and so stay calls until the end."""
+    """The model's own. Ours have rules, and so stay calls for longer."""
     return _inline_if_asked(work, lambda function: not _is_ours(function))
+
+
+def open_our_operators(work: Work) -> bool:
+    """Once their layouts are chosen. What they are made of is then open to all passes, as in a second run."""
+    return _inline_if_asked(work, lambda function: function.domain == OUR_OPERATORS)
 
 
 def open_our_functions(work: Work) -> bool:
@@ -61,6 +66,9 @@ def inline(graph: Graph, selects: Callable[[onnx.FunctionProto], bool]) -> Graph
         raise ModelError(f"cannot inline `{left[0]}`, whose opset differs from the model's; {_ADVICE}")
     result = read(replace(graph.source, proto=model), {tensor.name: weight for tensor, weight in draft.pending})
     result.samples = graph.samples
+    for old, new in ((graph.main.inputs, result.main.inputs), (graph.main.outputs, result.main.outputs)):
+        declared = {value.name: info for value, info in old}  # a value may go by a working name
+        new[:] = [(value, declared.get(value.name, info)) for value, info in new]
     result.functions = [function for function in result.functions if not selects(function)]
     used = {node.domain for node in result.main.all_nodes()} | {function.domain for function in result.functions}
     for domain in {function.domain for function in chosen} - used - {""}:

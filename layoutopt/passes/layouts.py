@@ -3,11 +3,13 @@
 import logging
 from contextlib import suppress
 
-from layoutopt.choice.plan import choose
+from layoutopt.choice.network import Network
+from layoutopt.choice.plan import Plan, choose
 from layoutopt.choice.repertoire import families
 from layoutopt.graph.lifting import Lifting
 from layoutopt.passes.limits import count_forbidden
 from layoutopt.passes.runner import Fact, Work
+from layoutopt.passes.substituting import pinned_nodes
 from layoutopt.patterns.pattern import find_composites
 from layoutopt.rewrite import UnspellableError, rewrite
 from layoutopt.targets.forms import PATTERNS, VARIANTS
@@ -42,10 +44,17 @@ def choose_layouts(work: Work) -> bool:
     return False
 
 
+def plan_for(work: Work, is_wary: bool = False) -> Plan:
+    options = work.options
+    plan = choose(Network(work.graph, options.target, options.rules, pinned_nodes(work), is_wary), options.strategy)
+    work.tally.layouts_tried += plan.network.layouts_tried
+    return plan
+
+
 def _choose_and_rewrite(work: Work, is_wary: bool) -> bool:
     log.info("choosing layouts")
     options, tally = work.options, work.tally
-    plan = work.plan = choose(work.graph, options.target, options.rules, options.strategy, is_wary)
+    plan = work.plan = plan_for(work, is_wary)
     tally.optimal &= plan.optimal
     if options.survey:
         reached = {name for node in plan.network.sites for name in (node.op_type, f"{node.domain}.{node.op_type}")}

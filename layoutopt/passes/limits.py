@@ -9,7 +9,9 @@ from layoutopt.errors import UsageError
 from layoutopt.files.protos import nested_nodes
 from layoutopt.graph.model import Graph, Node
 from layoutopt.passes.runner import Work
+from layoutopt.report.reasons import title_of
 from layoutopt.rules.registry import NEWEST_OPSET, OLDEST_OPSET, signatures
+from layoutopt.substitutions.low_rank import is_above
 from layoutopt.targets.target import Target
 
 
@@ -23,21 +25,25 @@ def refuse_forbidden(work: Work) -> None:
         raise UsageError(f"the form asked for takes {needed}, which the target forbids; allow it in the profile")
 
 
-def note_limits(work: Work) -> None:
-    graph, target, notes = work.graph, work.options.target, work.tally.notes
-    nodes, work.forbidden_before = list(graph.main.all_nodes()), count_forbidden(graph, target)
-
-    def note(culprits: list[Node], what: str) -> None:
+def note_breaches(work: Work) -> None:
+    """Names each node that could not be brought within the target's limits."""
+    target, nodes = work.options.target, list(work.graph.main.all_nodes())
+    picky = [] if target.kernel_costs else [node for node in nodes if node.is_a(*target.last_axis)]
+    breaches = {
+        f"rank above {target.max_rank}": [
+            node for node in nodes if target.max_rank and is_above(node, target.max_rank)
+        ],
+        "a forbidden operator": [node for node in nodes if node.is_a(*target.forbidden)],
+        "an operator off the last axis": [node for node in picky if _is_off_the_last_axis(node, work)],
+    }
+    for what, culprits in breaches.items():
         if culprits:
-            others = f" and {len(culprits) - 1} more" if len(culprits) > 1 else ""
-            notes.append(f"the input already breaks the target's limits: {what} ({culprits[0].title}{others})")
+            work.tally.note(f"the result breaks the target's limits with {what}: {', '.join(map(title_of, culprits))}")
 
-    if limit := target.max_rank:
-        too_high = [node for node in nodes if any(v and len(v.shape or ()) > limit for v in node.inputs + node.outputs)]
-        note(too_high, f"tensors of rank above {limit}")
-    note([node for node in nodes if node.op_type in target.forbidden], "forbidden operators")
-    picky = [node for node in nodes if node.op_type in target.last_axis and not target.kernel_costs]
-    note([node for node in picky if _is_off_the_last_axis(node, work)], "operators off the last axis")
+
+def note_obstacles(work: Work) -> None:
+    graph, target, notes = work.graph, work.options.target, work.tally.notes
+    work.forbidden_before = count_forbidden(graph, target)
     hidden = [f.name for f in graph.functions if f.domain != CHANNELS_LAST and _holds(f, target.channels_last)]
     if hidden and not target.inline:
         notes.append(f"operators inside the function `{hidden[0]}` stay channels-first; --inline opens it")

@@ -8,14 +8,12 @@ from itertools import islice
 from layoutopt.algebra import orders
 from layoutopt.algebra.marks import marked
 from layoutopt.algebra.orders import PermuteVector
-from layoutopt.choice.plan import choose
 from layoutopt.graph.attributes import NO_ATTRIBUTES
 from layoutopt.graph.model import Graph, Node, Scope, Value
-from layoutopt.graph.tidying import make_names_unique
 from layoutopt.passes.interface import permuted_info
-from layoutopt.passes.runner import Work
+from layoutopt.passes.layouts import plan_for
+from layoutopt.passes.runner import Fact, Work
 from layoutopt.rewrite import UnspellableError, rewrite
-from layoutopt.shapes import infer
 
 _MOST_TRIALS = 8
 
@@ -28,14 +26,13 @@ def turn_loop_states(work: Work) -> bool:
     ideas = ((place, *idea) for place, loop in enumerate(_loops(work.graph)) for idea in _ideas(loop))
     for place, states, vector in islice(ideas, _MOST_TRIALS):
         with suppress(UnspellableError):
-            trial = rewrite(replace(plan, changes={}))
-            if len(loops := _loops(trial)) != len(_loops(work.graph)):
+            trial = Work(rewrite(replace(plan, changes={})), options, tally=work.tally)
+            if len(loops := _loops(trial.graph)) != len(_loops(work.graph)):
                 return False
             for state in states:
                 _turn(loops[place], state, vector)
-            make_names_unique(trial)
-            infer(trial, options.rules)
-            better = choose(trial, options.target, options.rules, options.strategy)
+            trial.establish(Fact.ALL)
+            better = plan_for(trial)
             if better.gain > 0 and better.cost < plan.cost:
                 work.graph = rewrite(better)
                 return True

@@ -21,6 +21,16 @@ def substitutions(stage: Stage) -> list[Pass]:
     return [Pass(partial(_substitute, substitution)) for substitution in SUBSTITUTIONS if substitution.stage is stage]
 
 
+def pinned_nodes(work: Work) -> set[Node]:
+    pinned: set[Node] = set()
+    for substitution in SUBSTITUTIONS:
+        if substitution.pins and work.options.target.uses(substitution.family.name):
+            for node in work.index.nodes(substitution.at):
+                with suppress(NotProvenError):
+                    pinned.update(substitution.pins(node, work.index, work.limits))
+    return pinned
+
+
 def _substitute(substitution: Substitution, work: Work) -> bool:
     options, name = work.options, substitution.family.name
     is_wanted = options.strategy == "optimal" or substitution.family.is_required

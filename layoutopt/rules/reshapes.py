@@ -1,8 +1,10 @@
 """Operators that change or read a tensor's shape, and leave its elements where they are."""
 
-from layoutopt.algebra.sizes import Shape, Size, is_positive, product, symbols_of
+from itertools import groupby
+
+from layoutopt.algebra.sizes import Shape, Size, broadcast_from, is_positive, product, symbols_of
 from layoutopt.graph.model import Node
-from layoutopt.rules.signature import ANY_LAYOUT, Rule, Signature, result_shape, shape_of
+from layoutopt.rules.signature import ANY_LAYOUT, Rule, Signature, letters, result_shape, shape_of
 
 
 def _reshape(node: Node, opset: int) -> list[Signature]:
@@ -14,13 +16,30 @@ def _reshape(node: Node, opset: int) -> list[Signature]:
     # One such size can be written as -1, if the others are never empty.
     if len(unread) > 1 or (unread and not is_positive(*(size for size in new if size not in unread))):
         return []
-    # The sizes in the middle must be equal too, but we cannot tell how they correspond, so they move as a block.
+    # The sizes in the middle must be equal too, but we cannot tell how they correspond, so they move in blocks.
     head, old, new = _common_start(old, new)
     tail, old, new = _common_start(old[::-1], new[::-1])
-    shapes = ((head, product(old), tail), (head, product(new), tail))
     if 1 in (product(old), product(new)):
         return []
-    return [Signature(("abc",), ("abc",), whole="b", shapes=shapes)]
+    before, after = _blocks(old[::-1], new[::-1])
+    labels = letters(len(before) + 2)
+    whole = "".join(label for label, a, b in zip(labels[1:], before, after, strict=False) if a != b)
+    return [Signature((labels,), (labels,), whole=whole, shapes=((head, *before, tail), (head, *after, tail)))]
+
+
+def _blocks(old: Shape, new: Shape) -> tuple[Shape, Shape]:
+    """Where no old size can be the smaller of its pair, the totals agree only if each pair does, or if both are 0."""
+    before, after = _numbers_merged(old), _numbers_merged(new)
+    if len(before) == len(after) and all(
+        broadcast_from(a) >= broadcast_from(b) for a, b in zip(before, after, strict=True)
+    ):
+        return before, after
+    return (product(old),), (product(new),)
+
+
+def _numbers_merged(shape: Shape) -> Shape:
+    runs = groupby(shape, lambda size: isinstance(size, int))
+    return tuple(size for is_fixed, run in runs for size in ([product(run)] if is_fixed else run))
 
 
 def _sizes_from_nowhere(node: Node, old: Shape, new: Shape) -> list[Size]:

@@ -20,7 +20,7 @@ class Effort(NamedTuple):
 
     def for_size(self, variables: int) -> "Effort":
         """A small graph is never worth a long wait, however tangled it is."""
-        entries, columns = (1 << 16) + 2048 * variables, 1000 + 100 * variables
+        entries, columns = (1 << 16) + 2048 * variables, 8000 + 100 * variables
         return Effort(min(self.table_entries, entries), min(self.program_columns, columns), self.branches)
 
 

@@ -23,8 +23,17 @@ def _find(node: Node, index: Index, limits: Limits) -> Norm | None:
     norm = norm_from(node, index)
     if not (norm and len(norm.axes) == 1 and norm.is_per_feature and _width(norm)):
         return None
+    return None if _is_fusable(norm, limits) else norm
+
+
+def _is_fusable(norm: Norm, limits: Limits) -> bool:
     is_usual = [member.op_type for member in norm.nodes[: len(_USUAL)]] == _USUAL
-    return None if limits.opset < _FIRST_OPSET and is_usual and _is_last(norm) else norm
+    return limits.opset < _FIRST_OPSET and is_usual and _is_last(norm)
+
+
+def _fused(node: Node, index: Index, limits: Limits) -> tuple[Node, ...]:
+    norm = norm_from(node, index) if limits.opset < _FIRST_OPSET else None
+    return norm.nodes if norm and _is_fusable(norm, limits) else ()
 
 
 def _on_the_last_axis(node: Node, index: Index, limits: Limits) -> Norm | None:
@@ -73,5 +82,6 @@ LAYER_NORM_ANYWHERE = Substitution(
     at=REDUCTIONS,
     find=_find,
     apply=_apply,
+    pins=_fused,
     introduces=(*LAYER_NORM.introduces, "Transpose"),
 )

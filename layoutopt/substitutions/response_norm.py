@@ -42,7 +42,8 @@ def _is_small(value: Value, x: Value) -> bool:
 
 def _find(node: Node, index: Index, limits: Limits) -> _Response | None:
     outer = index.only_reader(node.result)
-    if node.domain or node.result.dtype not in FLOATS or (outer and outer.is_a("Add") and outer.operand(1).weight):
+    is_inner = outer and outer.is_a("Add") and any(value and value.weight for value in outer.inputs)
+    if node.domain or node.result.dtype not in FLOATS or is_inner:
         return None
     terms = _operands(node, index)
     shifts, others = [term for term in terms if term.is_constant], [term for term in terms if not term.is_constant]

@@ -1,6 +1,6 @@
 """What a substitution is."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any
@@ -28,5 +28,7 @@ class Substitution:
     """What `apply` needs to know, or None. It edits nothing, and may raise NotProvenError."""
     apply: Callable[[Any, Editor], None]
     """Its result must not be found again."""
+    pins: Callable[[Node, Index, Limits], Iterable[Node]] | None = None
+    """Where its result is a group that runtimes fuse: the nodes of such a group, which then keep their layout."""
     introduces: tuple[str, ...] = ()
     stage: Stage = Stage.EARLY

@@ -12,7 +12,7 @@ from layoutopt.graph.model import Node, Value
 from layoutopt.rules.contractions import K, N, around_the_sum, data_slot
 from layoutopt.rules.signature import Signature, shape_of
 from layoutopt.variants.products import as_linear, is_quantised
-from layoutopt.variants.variant import Family, Job, Variant
+from layoutopt.variants.variant import Family, Job, Limits, Variant
 
 
 def _signatures(node: Node, own: Signature | None, *, swapped: bool) -> list[Signature]:
@@ -51,6 +51,13 @@ def _is_risky(node: Node, way: Signature) -> bool:
 
 def _safe(node: Node, own: Signature | None, *, swapped: bool) -> list[Signature]:
     return [way for way in _signatures(node, own, swapped=swapped) if not _is_risky(node, way)]
+
+
+def _on_a_transposed_weight(node: Node, own: Signature | None, limits: Limits) -> list[Signature]:
+    maker = node.operand(1).producer
+    if not (maker and maker.is_a("Transpose") and maker.operand().weight):
+        return []
+    return [way for way in _safe(node, own, swapped=False) if way.fronts == ((1, N),)]
 
 
 @cache
@@ -98,4 +105,10 @@ GEMM_ON_TRANSPOSED_DATA = replace(
     GEMM,
     family=Family("gemm_on_transposed_data", "`Gemm<transA=1>(x, constant)`, which MNN gets wrong", default=False),
     signatures=lambda node, own, limits: [way for way in _signatures(node, own, swapped=False) if _is_risky(node, way)],
+)
+TIED_WEIGHT = replace(
+    GEMM,
+    family=Family("tied_weight", "a Gemm that shares its weight with another reader", yields_to="gemm"),
+    of=("MatMul",),
+    signatures=_on_a_transposed_weight,
 )

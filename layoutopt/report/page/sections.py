@@ -49,7 +49,9 @@ def forms(report: Report) -> Markup:
 
 def reasons(report: Report) -> Markup:
     headings = ("count", "bytes", "tensor", "perm", "reason")
-    real, wrappers = ([_reason(*row) for row in report.findings() if row.first.wrapper is kind] for kind in (False, True))
+    real, wrappers = (
+        [_reason(*row) for row in report.findings() if row.first.wrapper is kind] for kind in (False, True)
+    )
     return lines(
         tag("h2", "Why Transposes remain"),
         _table("reasons", headings, real) if real else tag("p", "No Transpose remains."),
