@@ -3,12 +3,13 @@
 from collections import ChainMap
 from collections.abc import Mapping
 
+import networkx as nx
 import numpy as np
 import onnx
 
 from layoutopt.errors import ModelError
 from layoutopt.files import Source, Weight
-from layoutopt.files.protos import plain_domain
+from layoutopt.files.protos import nested_nodes, plain_domain
 from layoutopt.graph.attributes import NO_ATTRIBUTES, Attributes
 from layoutopt.graph.model import Graph, Node, Scope, Value
 from layoutopt.graph.tidying import in_running_order
@@ -30,7 +31,19 @@ def read(source: Source, weights: Mapping[str, Weight] | None = None) -> Graph:
     main = reader.scope(model.graph, None, ChainMap())
     opsets = {plain_domain(entry.domain): entry.version for entry in model.opset_import}
     _require_text(*opsets)
+    _refuse_recursion(model)
     return Graph(source, main, opsets, list(model.functions), reader.annotations)
+
+
+def _refuse_recursion(model: onnx.ModelProto) -> None:
+    """An older onnxruntime would crash on it."""
+    calls: nx.DiGraph[tuple[str, str, str]] = nx.DiGraph()
+    for f in model.functions:
+        calls.add_edges_from(
+            ((f.domain, f.name, f.overload), (n.domain, n.op_type, n.overload)) for n in nested_nodes(f.node)
+        )
+    for (_, name, _), *_ in nx.simple_cycles(calls):
+        raise ModelError(f"the function `{name}` is recursive, which ONNX does not allow; export the model again")
 
 
 class _Reader:

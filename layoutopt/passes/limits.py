@@ -51,6 +51,10 @@ def note_obstacles(work: Work) -> None:
         notes.append(
             f"opset {graph.opset} is older than {OLDEST_OPSET}, so no layout was changed; convert the model first"
         )
+    if (installed := onnx.defs.onnx_opset_version()) < min(graph.opset, NEWEST_OPSET):
+        notes.append(
+            f"onnx {onnx.__version__} knows opsets up to {installed}; upgrade onnx, and more Transposes may go"
+        )
     if graph.opset > NEWEST_OPSET:
         notes.append(
             f"opset {graph.opset} is newer than {NEWEST_OPSET}; operators known to have changed were left alone"

@@ -31,7 +31,7 @@ def body_of(call: Node, graph: Graph) -> Graph | None:
         body = read(replace(graph.source, proto=model))
     except ModelError:
         return None
-    body.functions = [other for other in graph.functions if other is not function]  # so that recursion ends
+    body.functions = graph.functions
     body.main.parent = call.scope
     for value, _ in body.main.inputs:
         like = given[value.name]

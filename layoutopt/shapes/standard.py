@@ -42,6 +42,7 @@ class StandardInference:
     def _ask(self, node: Node) -> list[Facts] | None:
         given = {f"in{index}": value for index, value in enumerate(node.inputs) if value}
         types = {name: self._type(value) for name, value in given.items()}
+        types[""] = onnx.TypeProto()  # onnx 1.16 looks up absent inputs too
         names = [f"in{index}" if value else "" for index, value in enumerate(node.inputs)]
         outputs = [f"out{index}" for index in range(len(node.outputs))]
         try:

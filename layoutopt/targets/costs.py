@@ -1,10 +1,11 @@
 """A target's costs: named rows of numbers, in the time that a plain Transpose takes for one element."""
 
-import tomllib
 from collections.abc import Mapping
 from functools import cache
 from importlib import resources
 from typing import Any
+
+import tomli
 
 
 class Costs:
@@ -26,4 +27,4 @@ def row_of(value: Any) -> tuple[Any, ...]:
 
 @cache
 def onnxruntime_rows() -> dict[str, Any]:
-    return tomllib.loads(resources.files(__package__).joinpath("onnxruntime_costs.toml").read_text())
+    return tomli.loads(resources.files(__package__).joinpath("onnxruntime_costs.toml").read_text())

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json
 import os
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from importlib import resources
 from pathlib import Path
 from typing import Any, TypeAlias
+
+import tomli
 
 from layoutopt.errors import UsageError
 from layoutopt.targets.costs import Costs, onnxruntime_rows
@@ -104,14 +105,14 @@ def _changed(target: Target, changes: Mapping[str, Any]) -> Target:
 
 @cache
 def _built_in(name: str) -> Target:
-    return _from_profile(tomllib.loads(resources.files(__package__).joinpath(f"{name}.toml").read_text()), name, None)
+    return _from_profile(tomli.loads(resources.files(__package__).joinpath(f"{name}.toml").read_text()), name, None)
 
 
 def _from_file(path: Path) -> Target:
     if not os.path.isfile(path):  # noqa: PTH113  # Path.is_file raises for a name that is too long
         raise UsageError(f"unknown target `{path}`; choose {', '.join(BUILT_IN)}, or give the path of a TOML profile")
     try:
-        return _from_profile(tomllib.loads(path.read_text("utf-8-sig")), path.stem, "onnx")
+        return _from_profile(tomli.loads(path.read_text("utf-8-sig")), path.stem, "onnx")
     except (OSError, ValueError, RecursionError) as error:
         raise UsageError(f"cannot read the profile {path} as UTF-8 TOML: {error}") from None
     except UsageError as error:

@@ -40,7 +40,7 @@ def _legend(steps: list[Step], palette: Palette) -> Markup:
     roles = {step.role for step in steps}
     rows = {
         "Layout of the result": names,
-        "Transpose": {f"plain {role}": meaning for role, meaning in MEANINGS.items() if role in roles},
+        "Transpose": {f"plain {role.value}": meaning for role, meaning in MEANINGS.items() if role in roles},
     }
     return lines(
         *(
@@ -85,7 +85,7 @@ def _curve(route: list[Point]) -> Iterator[str]:
 
 def _box(box: Box, centre: Point, palette: Palette) -> Markup:
     first, text = box.steps[0], caption(box)
-    classes = f"{palette[first.layout]} {first.role}" if box.fold is Fold.STRETCH else "folded"
+    classes = f"{palette[first.layout]} {first.role.value}" if box.fold is Fold.STRETCH else "folded"
     size = {"width": BOX_WIDTH, "height": BOX_HEIGHT}
     return tag(
         "g",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from enum import StrEnum
+from enum import Enum
 
 from layoutopt.graph.model import Graph, Node, Scope, Value
 from layoutopt.report.page.layouts import UNCHANGED, axis_letters, change_of, perm_of
@@ -12,7 +12,7 @@ from layoutopt.report.reasons import Remaining, Wrapper
 from layoutopt.report.report import Report
 
 
-class Role(StrEnum):
+class Role(Enum):
     OPERATOR = "operator"
     PORT = "port"
     REMOVED = "removed"

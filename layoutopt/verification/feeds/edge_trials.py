@@ -11,6 +11,7 @@ from layoutopt.verification.feeds.draws import Draw, Style
 from layoutopt.verification.feeds.sizes import Sizer
 from layoutopt.verification.feeds.trials import Trial
 from layoutopt.verification.running.runner import Runner
+from layoutopt.verification.running.versions import misreads_empty_tensors
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +28,7 @@ def edge_trials(session: Runner, sizer: Sizer, first: Draw) -> list[Trial]:
     for number, shapes in enumerate(sizer.edge_choices(dict(first.shapes), first.seed)):
         if not attempts or room < 0 or crashes >= 2 * _MOST_CRASHES:
             break
-        if crashes >= _MOST_CRASHES and any(0 in shape for shape in shapes.values()):
+        if (crashes >= _MOST_CRASHES or misreads_empty_tensors()) and any(0 in shape for shape in shapes.values()):
             continue
         attempts -= 1
         for draw in _draws(replace(first, shapes=shapes, override=False), number):

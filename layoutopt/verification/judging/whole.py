@@ -12,8 +12,10 @@ from layoutopt.verification.judging.inquiry import Inquiry
 from layoutopt.verification.judging.pair import Pair
 from layoutopt.verification.results import Verification
 from layoutopt.verification.running.runner import Runner
+from layoutopt.verification.running.versions import misreads_empty_tensors
 
 log = logging.getLogger(__name__)
+_NO_EMPTY_TRIALS = "sizes of 0 were not tried, as this onnxruntime gets empty tensors wrong; a newer one tries them"
 
 
 def compare_whole(pair: Pair, child: ReferenceChild | None = None) -> Verification:
@@ -25,7 +27,8 @@ def compare_whole(pair: Pair, child: ReferenceChild | None = None) -> Verificati
     apart = pair.on(child) if child else pair
     reference = run_reference(apart.a, pair.settings, keep_session=bool(child))
     edges = find_edges(reference, child) if child else []
-    reference = replace(reference, session=None)
+    skipped = [_NO_EMPTY_TRIALS] if child and misreads_empty_tensors() else []
+    reference = replace(reference, session=None, notes=reference.notes + skipped)
     if child and not edges:
         child.close()
     log.info("running the second model")

@@ -2,6 +2,7 @@
 
 from functools import cache
 
+import numpy as np
 import onnx
 
 from layoutopt.files.protos import plain_domain
@@ -65,6 +66,14 @@ def _loadable_opset(domain: str, wanted: int) -> int:
         return wanted
     versions = range(min(wanted, _NEWEST_TRIED), _SAFE_OPSET[domain], -1)
     return next((v for v in versions if _loads(_SAFE_IR, {domain: v})), min(wanted, _SAFE_OPSET[domain]))
+
+
+@cache
+def misreads_empty_tensors() -> bool:
+    """An older onnxruntime ignores a reduction's negative axes on an empty tensor, so it is no judge of those."""
+    text = '<ir_version: 8, opset_import: ["" : 13]> probe (float[N,2] x) => (y) { y = ReduceMean<axes=[-1]>(x) }'
+    (result,) = reference.REFERENCE.load(Source(onnx.parser.parse_model(text))).run({"x": np.zeros((0, 2), np.float32)})
+    return bool(result.shape != (0, 1))
 
 
 def _loads(ir_version: int, opsets: dict[str, int]) -> bool:
