@@ -5,6 +5,8 @@ import os
 import platform
 from importlib import metadata
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # every script imports this module before onnxruntime
+
 
 def new_parser(description: str | None) -> argparse.ArgumentParser:
     return argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)

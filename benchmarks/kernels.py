@@ -10,7 +10,8 @@ import math
 
 import numpy as np
 import onnx
-from latency import fastest_runs
+
+import layoutopt
 
 FIRST, LAST = (1, 64, 56, 56), (1, 56, 56, 64)
 NARROW = (1, 259, 259, 3)
@@ -77,12 +78,10 @@ def build(body: str, shape: tuple[int, ...], weight: tuple[int, ...]) -> onnx.Mo
 
 
 def main() -> None:
-    rng = np.random.default_rng(0)
-    jobs = [(build(*kernel), {"x": rng.standard_normal(kernel[1], np.float32)}) for kernel in KERNELS.values()]
-    seconds = fastest_runs(jobs, seconds=15)
-    print(f"One Transpose of {math.prod(FIRST):,} floats takes {seconds[0] * 1e6:.0f} microseconds.")
-    for name, time in zip(KERNELS, seconds, strict=True):
-        print(f"{name:36}{time / seconds[0]:6.1f}")
+    readings = layoutopt.measure([build(*kernel) for kernel in KERNELS.values()], on="onnxruntime").tried
+    print(f"One Transpose of {math.prod(FIRST):,} floats takes {readings[0].cost:.3f} ms.")
+    for name, reading in zip(KERNELS, readings, strict=True):
+        print(f"{name:36}{reading.ratio:6.1f}")
 
 
 if __name__ == "__main__":

@@ -2,25 +2,21 @@
 
 import argparse
 import json
-import multiprocessing
-import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import onnx
 from console import new_parser
-from latency import Feeds
 from tools import NoResult, Run, add_timeout_option, run_tool
+from transposes import Feeds
 
-T = TypeVar("T")
 # As shares of an output's largest value. Quantised and float16 models round coarsely, so order matters more to them.
 TOLERANCE, COARSE_TOLERANCE = 1e-4, 2e-2
 FLIPPED_TIES = 1e-3
@@ -56,10 +52,9 @@ class Subject:
             feeds[value.name] = np.asarray(values, dtype)
         return feeds
 
-    @contextmanager
-    def optimised(self, tool: str) -> Iterator[tuple[Path, Run]]:
+    def optimise(self, tool: str, result: Path, our_flags: Sequence[str] = ()) -> Run:
         with tempfile.TemporaryDirectory() as folder:
-            flags, result = [], Path(folder, "out.onnx")
+            flags = list(our_flags)
             for number, (name, wanted) in enumerate(self.given.items()):
                 if isinstance(wanted, dict):
                     values = Path(folder, f"input{number}.npy")
@@ -67,7 +62,7 @@ class Subject:
                     flags.append(f"--input-data={name}:{values}")
                 else:
                     flags.append(f"--input-shape={name}:{','.join(map(str, wanted))}")
-            yield result, run_tool(tool, self.path, result, self.timeout, flags)
+            return run_tool(tool, self.path, result, self.timeout, flags)
 
     @property
     def rounds_coarsely(self) -> bool:
@@ -130,10 +125,3 @@ def failing_as(reason: str) -> Iterator[None]:
     except Exception as error:
         print(f"{reason}: {' '.join(str(error).split())[:300]}", file=sys.stderr)
         raise NoResult(reason) from error
-
-
-def isolated(function: Callable[..., T], *arguments: object) -> T:
-    """Calls in a new process, so that a crash in a vendor's compiler costs one cell and not the table."""
-    # Compilers also print, so their standard output joins standard error.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), os.dup2, (2, 1)) as pool:
-        return pool.submit(function, *arguments).result()

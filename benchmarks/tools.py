@@ -26,6 +26,8 @@ onnxruntime.InferenceSession(sys.argv[1], options, providers=["CPUExecutionProvi
 """
 OURS = {target: ["--target", target] for target in ("onnx", "nchw", "nhwc", "qnn")}
 OURS["forward"] = ["--strategy", "forward"]
+MEASURED = "measured"
+"""Stands for `--measure` with the runtime in question."""
 # Each is named after its package. onnxsim and onnxslim compare outputs only when asked to.
 PEERS: dict[str, list[str | Path]] = {
     "onnxruntime": [sys.executable, "-c", ONNXRUNTIME_BASIC],
@@ -69,7 +71,7 @@ def run_command(command: Sequence[str | Path], timeout: float) -> Run:
 def run_tool(tool: str, source: Path, result: Path, timeout: float, our_flags: Sequence[str] = ()) -> Run:
     if tool in PEERS:
         return run_command([*PEERS[tool], source, result], timeout)
-    flags = [*OURS[tool], *our_flags, "--no-verify", "--json"]
+    flags = [*OURS.get(tool, ()), *our_flags, "--no-verify", "--json"]
     return run_command([LAYOUTOPT, "optimize", source, result, *flags], timeout)
 
 
@@ -88,7 +90,7 @@ def print_tool_versions(tools: Iterable[str]) -> None:
 def title(tool: str) -> str:
     if tool in OURS:
         return f"`{' '.join(OURS[tool])}`"
-    return "onnxruntime basic" if tool == "onnxruntime" else tool
+    return {"onnxruntime": "onnxruntime basic", MEASURED: "`--measure`"}.get(tool, tool)
 
 
 def main() -> None:

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime as ort
-from latency import Feeds
 
+Feeds = dict[str, np.ndarray]
 NATIVE_KERNELS = "layoutopt.nhwc"
 LABEL = re.compile(r"counted_transpose_(\d+)_")
 FLOAT_BYTES = 4
