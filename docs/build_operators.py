@@ -55,7 +55,7 @@ def forms() -> str:
     for name, family in sorted(FAMILIES.items()):
         users = [f"`{target}`" for target in BUILT_IN if Target.load(target).uses(name)]
         on = "all" if len(users) == len(BUILT_IN) else ", ".join(users) or "none"
-        lines.append(f"| `{name}` | {family.description} | {on} |")
+        lines.append(f"| `{name}` | {family.description} | {on}{', with no switch' * family.is_required} |")
     return "\n".join(lines) + "\n"
 
 
