@@ -78,3 +78,15 @@ def test_under_qnn_top_k_stays_on_the_last_axis():
     text = """(float[2,3,4] x) => (float[2,2,4] y) { t = Transpose<perm=[0,2,1]>(x)  v, i = TopK(t, k)
         y = Transpose<perm=[0,2,1]>(v) }"""
     optimise(parse(text, k=np.array([2])), left=2, target="qnn")
+
+
+@pytest.mark.parametrize("last", [1, 3])
+def test_a_matrix_keeps_its_columns_when_a_product_is_lowered(last):
+    text = f"(float[24,2,{last}] x) => (float[?] y) {{ r = Reshape(x, cut)  z = MatMul(w, r)  y = Reshape(z, flat) }}"
+    model = parse(text, cut=[2, 3, 4, 2, last], flat=[-1], w=(5, 2))
+    assert highest_rank(with_forms(model, Target.load("qnn", max_rank=3))[0]) <= 3
+
+
+def test_a_node_whose_data_is_never_read_is_not_lowered_over_and_over():
+    text = "(float[N,2,3,4,5] x) => (int64[5] y) { joined = Concat<axis=0>(x, x)  y = Shape(joined) }"
+    assert with_forms(parse(text), "qnn")[1]["low_rank"] == 0

@@ -33,9 +33,11 @@ def is_above(node: Node, max_rank: int) -> bool:
     return any(value and len(value.shape or ()) > max_rank for value in (*node.inputs, *node.outputs))
 
 
-def _lowering(node: Node, opset: int, max_rank: int, most_steps: int | None) -> _Edit | None:
+def _lowering(node: Node, index: Index, max_rank: int, most_steps: int | None) -> _Edit | None:
     if node.domain or not is_above(node, max_rank):
         return None
+    if not any(value and index.data_readers(value) for value in node.outputs):
+        return None  # nothing would read its replacement, so it would be found again
     if node.result.numbers is not None:
         known = node.result
         return (
@@ -53,7 +55,7 @@ def _lowering(node: Node, opset: int, max_rank: int, most_steps: int | None) -> 
         starts, ends = [step.shape for step in steps], [orders.permute(*step) for step in steps]
         _require_spelled(*zip([shape, *ends], [*starts, result_shape(node)], strict=True))
         return partial(_in_steps, node, steps)
-    return _with_axes_merged(node, opset, max_rank)
+    return _with_axes_merged(node, index.graph.opset, max_rank)
 
 
 def _require_spelled(*reshapes: tuple[Shape, Shape]) -> None:
@@ -102,7 +104,9 @@ def _groups(frame: Frame, max_rank: int) -> list[str]:
     """The labels that become one axis each. No more are dropped or merged than it takes."""
     way, operands = frame.signature, [operand.sizes for operand in frame.operands.values()]
     trailing = "".join(parameter.labels for parameter in way.parameters if isinstance(parameter, FirstOf))
-    special = way.whole + way.works_on + trailing + ("mkn" if "k" in way.grouping else "")
+    # A product finds its matrices by position: the last two axes of its second operand, and what corresponds to them.
+    matrices = "mn" + (way.inputs[1] or "")[-2:] if "k" in way.grouping else ""
+    special = way.whole + way.works_on + trailing + matrices
     groups = [piece.label for piece in frame.own_layout]
 
     def is_too_high() -> bool:
@@ -154,13 +158,13 @@ def _merge(node: Node, frame: Frame, groups: list[str], shapes: dict[int, Shape]
 def _for_speed(node: Node, index: Index, limits: Limits) -> _Edit | None:
     """A second Transpose would cost more than the rank does."""
     is_worthwhile = is_above(node, NPU_RANK) and not borders_quantisers([node], index)
-    return _lowering(node, limits.opset, NPU_RANK, most_steps=1) if is_worthwhile else None
+    return _lowering(node, index, NPU_RANK, most_steps=1) if is_worthwhile else None
 
 
 RANK_LIMIT = Substitution(
     family=Family("rank_limit", "a node above `max_rank` with axes merged, or a Transpose in steps", is_required=True),
     at=_AT,
-    find=lambda node, index, limits: _lowering(node, limits.opset, limits.max_rank, None),
+    find=lambda node, index, limits: _lowering(node, index, limits.max_rank, None),
     apply=lambda edit, editor: edit(editor),
     introduces=("Reshape",),
     stage=Stage.LATE,
