@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from kit import attribute, node_of, optimise, parse
+from kit import assert_stable, attribute, node_of, optimise, parse
 
-from layoutopt import Target
+from layoutopt import Target, explain
 
 
 def around(call, result="1,3,4,5"):
@@ -53,3 +53,12 @@ def test_a_bias_behind_a_squeezed_conv_goes_into_it():
         u = Conv<pads=[1,1]>(r, v)  y = Transpose<perm=[0,2,1]>(u) }"""
     result = optimise(parse(text, w=(4, 3, 1, 3), v=(4, 4, 3), axes=[2], bias=(4,)))
     assert [len(node.input) for node in result.graph.node if node.op_type in ("Conv", "Add")] == [3, 2]
+
+
+@pytest.mark.parametrize("inline", [True, False])
+def test_under_qnn_a_slope_per_channel_stays_on_axis_1(inline):
+    text = "(float[1,3,4,5] x) => (float[1,3,4,5] y) { c = Conv(x, w)  p = PRelu(c, slope)  y = Conv(p, w) }"
+    model, target = parse(text, w=(3, 3, 1, 1), slope=(3, 1, 1)), Target.load("qnn", inline=inline)
+    assert_stable(model, target=target)
+    assert explain(model, target=target).after.net_transposes == 2
+    assert [list(t.dims) for t in optimise(model, target=target).graph.initializer if t.name != "w"] == [[3, 1, 1]]

@@ -20,7 +20,8 @@ SPATIAL_OPERATORS = (
     *("BatchNormalization", "GroupNormalization", "InstanceNormalization", "LRN"),
     *("Resize", "Upsample", "DepthToSpace", "SpaceToDepth", "RoiAlign", "GridSample"),
 )
-_NAME = re.compile(rf"({'|'.join(SPATIAL_OPERATORS)})([123])d(?:_(\d+))?(WithIndices)?")
+OPERATORS = (*SPATIAL_OPERATORS, "PRelu")
+_NAME = re.compile(rf"({'|'.join(OPERATORS)})([123])d(?:_(\d+))?(WithIndices)?")
 
 
 def make_call(node: Node, rank: int) -> None:

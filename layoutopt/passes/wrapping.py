@@ -35,8 +35,15 @@ def _image_rank(node: Node, opset: int) -> int:
         return 0
     if image.dtype not in movable_types(opset) or (resizes_channels_last(node, opset) and not interpolates_alike(node)):
         return 0
+    if node.is_a("PRelu") and not _has_a_slope_per_channel(node):
+        return 0
     kernel = node.attributes.get("kernel_shape")
     return len(image.shape or (weight and weight.shape) or ((1, 1, *kernel) if kernel else ()))
+
+
+def _has_a_slope_per_channel(node: Node) -> bool:
+    image, slope = node.operand(0).shape or (), node.operand(1).shape or ()
+    return [axis for axis, size in enumerate(slope, len(image) - len(slope)) if size != 1] == [1]
 
 
 def wrap(work: Work) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 import onnx
 
-from layoutopt.domains.channels_last import SPATIAL_OPERATORS
+from layoutopt.domains import channels_last
 from layoutopt.errors import UsageError
 from layoutopt.rules.registry import RULES
 from layoutopt.targets.costs import onnxruntime_rows, row_of
@@ -58,7 +58,7 @@ def known(name: object, valid: Collection[str], what: str) -> str:
 
 def _operator(key: str, name: str) -> str:
     if key == "channels_last":
-        return known(name, SPATIAL_OPERATORS, "channels-last operator")
+        return known(name, channels_last.OPERATORS, "channels-last operator")
     return name if name in RULES and "." not in name else known(name, _standard_operators(), f"`{key}` operator")
 
 
