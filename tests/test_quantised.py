@@ -4,7 +4,19 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
-from kit import SAMPLES, TARGETS, assert_stable, attribute, operators, optimise, parse, session
+from kit import (
+    SAMPLES,
+    TARGETS,
+    assert_stable,
+    attribute,
+    draw_feeds,
+    operators,
+    optimise,
+    parse,
+    run,
+    session,
+    with_forms,
+)
 
 import layoutopt
 
@@ -105,3 +117,43 @@ def test_a_blocked_weight_takes_the_layout_with_its_scales():
     assert {tensor.data_type for tensor in result.graph.initializer if tensor.name.startswith("matrix")} == {
         onnx.TensorProto.INT8
     }
+
+
+def in_16_bits(model):
+    """As onnxruntime's quantiser writes it for QNN."""
+    model.opset_import.add(domain="com.microsoft", version=1)
+    for node in model.graph.node:
+        node.domain = "com.microsoft" if node.op_type.endswith("uantizeLinear") else ""
+    for tensor in model.graph.initializer:
+        if tensor.name in ("p", "bias"):
+            tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor).astype("u2"), tensor.name))
+    return model
+
+
+@pytest.mark.parametrize("target", ["onnx", "nchw", "qnn"])
+def test_onnxruntimes_own_quantisers_keep_their_groups(target):
+    model = in_16_bits(block())
+    nodes = optimise(model, tolerance=0.06, target=target).graph.node
+    makers = {node.output[0]: node.op_type for node in nodes}
+    readers = {name: node.op_type for node in nodes for name in node.input}
+    for node in nodes:
+        if node.op_type in ("Conv", "MatMul", "Transpose"):
+            assert (makers[node.input[0]], readers[node.output[0]]) == ("DequantizeLinear", "QuantizeLinear")
+    assert {node.domain for node in nodes if node.op_type.endswith("uantizeLinear")} == {"com.microsoft"}
+    assert_stable(model, target=target)
+
+
+@pytest.mark.parametrize("widen", [lambda model: model, in_16_bits], ids=["8 bits", "16 bits"])
+def test_under_qnn_reshapes_merge_and_an_activation_joins_its_conv_with_the_same_values(widen):
+    steps = ["Conv(#, w)", "Reshape(#, flat)", "Transpose<perm=[0,2,1]>(#)", "Tanh(#)", "Reshape(#, rows)"]
+    model = quantised("(float[1,4,3,5] x) => (float[15,4] y)", *steps, w=(4, 4, 1, 1), flat=[1, 4, 15], rows=[15, 4])
+    # The activation's result has a scale of its own.
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(0.01), "fine"))
+    for node in model.graph.node:
+        if node.output[0] in ("q4", "d4", "q5", "d5"):
+            node.input[1] = "fine"
+    result, forms = with_forms(widen(model), "qnn")
+    kinds = [node.op_type for node in result.graph.node if node.op_type in ("Conv", "Tanh", "Reshape")]
+    assert (kinds, forms["activation_beside_conv"]) == (["Conv", "Tanh", "Reshape"], 1)
+    feeds = draw_feeds(model)
+    np.testing.assert_array_equal(run(result, feeds), run(model, feeds))

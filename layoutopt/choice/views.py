@@ -44,9 +44,9 @@ class Views:
             "DequantizeLinear": self._dequantised,
             "QuantizeLinear": self._requantised,
         }
-        readers = {op_type: read for op_type, read in readers.items() if is_understood(op_type, graph.opset)}
+        kinds = [op_type for op_type in readers if is_understood(op_type, graph.opset)]
         for node in graph.main.all_nodes():
-            if node.op_type in readers and self._is_plain(node) and (view := readers[node.op_type](node)):
+            if node.is_a(*kinds) and self._is_plain(node) and (view := readers[node.op_type](node)):
                 self.by_value[node.result] = view
 
     def __getitem__(self, value: Value) -> View:
@@ -63,7 +63,7 @@ class Views:
     def _is_plain(self, node: Node) -> bool:
         data = node.input(0)
         has_result = len(node.outputs) == 1 and node.outputs[0] is not None and node.result.shape is not None
-        return not node.domain and has_result and data is not None and self.can_move(data)
+        return has_result and data is not None and self.can_move(data)
 
     def _transposed(self, node: Node) -> View | None:
         view, rank = self[node.operand()], len(node.operand().shape or ())

@@ -53,9 +53,16 @@ class Builder:
             self._constants[key] = self.weight(f"layoutopt_{role}", Weight.of(array))
         return self._constants[key]
 
-    def quantisation_of(self, node: Node) -> list[Value]:
-        """The constant scale and zero point of a QuantizeLinear or DequantizeLinear, for another one to use."""
-        return [self.constant(v.weight.array(), "quantisation") for v in node.inputs[1:] if v and v.weight]
+    def quantiser(self, op_type: str, value: Value, like: Node, name: str = "") -> Value:
+        """A QuantizeLinear or DequantizeLinear with the domain, the constant scale and the zero point of another."""
+        parameters = [self.constant(v.weight.array(), "quantisation") for v in like.inputs[1:] if v and v.weight]
+        result = self.add(op_type, [value, *parameters], name)
+        self.scope.nodes[-1].domain = like.domain
+        return result
+
+    def requantised(self, value: Value, like: Node) -> Value:
+        """Gives the operators before and after a QuantizeLinear and a DequantizeLinear of their own."""
+        return self.quantiser("DequantizeLinear", self.quantiser("QuantizeLinear", value, like), like)
 
     def integers(self, numbers: Sequence[int], role: str) -> Value:
         return self.constant(np.array(numbers, np.int64), role)

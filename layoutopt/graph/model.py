@@ -15,6 +15,8 @@ from layoutopt.files import Source, Weight
 from layoutopt.graph.attributes import NO_ATTRIBUTES, Attributes
 
 Array: TypeAlias = np.ndarray[Any, Any]
+# onnxruntime's quantiser writes these for 16 bits before opset 21. They are the standard ones with more types.
+_AS_STANDARD = {("com.microsoft", "QuantizeLinear"), ("com.microsoft", "DequantizeLinear")}
 
 
 @dataclass(eq=False, slots=True)
@@ -72,7 +74,8 @@ class Node:
     """The nodes that a composite stands for, in running order."""
 
     def is_a(self, *op_types: str) -> bool:
-        return self.op_type in op_types and not self.domain
+        """Whether it is one of these standard operators."""
+        return self.op_type in op_types and (not self.domain or (self.domain, self.op_type) in _AS_STANDARD)
 
     def input(self, index: int) -> Value | None:
         return self.inputs[index] if index < len(self.inputs) else None

@@ -6,6 +6,7 @@ from onnx import TensorProto
 
 from layoutopt.graph.dtypes import QUANTISED
 from layoutopt.graph.index import Index
+from layoutopt.graph.matching import RESHAPES
 from layoutopt.graph.model import Node, Value
 
 
@@ -27,6 +28,22 @@ def round_trip_parameters(node: Node) -> tuple[float, int] | None:
         return None
     step = float(scale.weight.array().item())
     return (step, int(zero.weight.array().item()) if zero and zero.weight else 0) if 1e-30 < step < 1e30 else None
+
+
+def quantisation(node: Node) -> tuple[object, int]:
+    """Equal for a QuantizeLinear and a DequantizeLinear that undo each other."""
+    return round_trip_parameters(node), (node.result if node.op_type == "QuantizeLinear" else node.operand()).dtype
+
+
+def unrounded(value: Value) -> Value:
+    """Looks through a QuantizeLinear and back behind a node that only moves values which were rounded so already."""
+    back = value.producer
+    there = back.operand().producer if back and back.is_a("DequantizeLinear") else None
+    mover = there.operand().producer if there and there.is_a("QuantizeLinear") else None
+    first = mover.operand().producer if mover and mover.is_a("Transpose", *RESHAPES) else None
+    if not (back and there and first and first.is_a("DequantizeLinear") and round_trip_parameters(first)):
+        return value
+    return there.operand() if quantisation(first) == quantisation(there) == quantisation(back) else value
 
 
 def borders_quantisers(nodes: Iterable[Node], index: Index) -> bool:

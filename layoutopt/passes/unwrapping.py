@@ -9,7 +9,7 @@ from layoutopt.graph.index import Index
 from layoutopt.graph.model import Graph, Node
 from layoutopt.graph.tidying import drop_unread
 from layoutopt.passes.runner import Fact, Work
-from layoutopt.passes.wrapping import append_and_turn_back, can_quantise, exact, requantised
+from layoutopt.passes.wrapping import append_and_turn_back, can_quantise, exact
 
 
 def finish_calls(work: Work) -> bool:
@@ -57,7 +57,7 @@ def _unwrap(graph: Graph, *, may_quantise: bool) -> dict[Node, Node]:
             start, vector = len(scope.nodes), orders.invert(orders.channels_last(rank))
             image = builder.add("Transpose", [call.operand()], marked(call.operand().name), perm=list(vector))
             dequantiser = exact([call.operand().producer], "DequantizeLinear") if may_quantise else None
-            operator.inputs[0] = requantised(builder, image, dequantiser) if dequantiser else image
+            operator.inputs[0] = builder.requantised(image, dequantiser) if dequantiser else image
             quantiser = exact([readers[value] for value in call.outputs if value and may_quantise], "QuantizeLinear")
             append_and_turn_back(builder, operator, vector, quantiser)
             wrappers |= {node: operator for node in scope.nodes[start:] if node.op_type == "Transpose"}

@@ -10,7 +10,7 @@ from layoutopt.graph.dtypes import sample_bytes
 from layoutopt.graph.lifting import Lifting
 from layoutopt.graph.matching import Match, either, matches, op
 from layoutopt.graph.model import Node, Value
-from layoutopt.graph.quantisation import round_trip_parameters
+from layoutopt.graph.quantisation import quantisation
 from layoutopt.passes.runner import Fact, Work
 from layoutopt.passes.wrapping import can_quantise, exact, resizes_channels_last, to_wrap
 
@@ -52,8 +52,8 @@ def _as_call(node: Node, rank: int, after: dict[Value, Match], work: Work) -> No
     beside = [exact([before["x"].producer], "DequantizeLinear")]
     beside += [exact([index.only_reader(match["turned"])], "QuantizeLinear") for match in afters]
     for match, like in zip([before, *afters], beside, strict=True):
-        inner = {_quantisation(member) for member in match.nodes if member.op_type != "Transpose"}
-        if inner != ({_quantisation(like)} if like and may_quantise else set()):
+        inner = {quantisation(member) for member in match.nodes if member.op_type != "Transpose"}
+        if inner != ({quantisation(like)} if like and may_quantise else set()):
             return None
     members = (*before.nodes, node, *(member for match in afters for member in match.nodes))
     outputs: list[Value | None] = [match["turned"] for match in afters]
@@ -67,7 +67,3 @@ def _as_call(node: Node, rank: int, after: dict[Value, Match], work: Work) -> No
 
 def _is_wrapper(match: Match, vector: PermuteVector) -> bool:
     return bool(match.node("turned").attributes.get("perm") == list(vector))
-
-
-def _quantisation(node: Node) -> tuple[object, int]:
-    return round_trip_parameters(node), (node.result if node.op_type == "QuantizeLinear" else node.operand()).dtype

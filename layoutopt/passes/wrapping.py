@@ -8,7 +8,7 @@ from layoutopt.algebra.orders import PermuteVector
 from layoutopt.domains.channels_last import make_call
 from layoutopt.graph.builder import Builder
 from layoutopt.graph.dtypes import movable_types
-from layoutopt.graph.model import Node, Value
+from layoutopt.graph.model import Node
 from layoutopt.graph.quantisation import round_trip_parameters
 from layoutopt.graph.tidying import drop_unread
 from layoutopt.passes.runner import Work
@@ -95,7 +95,7 @@ def append_and_turn_back(builder: Builder, node: Node, vector: PermuteVector, qu
     for old in results:
         value = node.add_output(marked(old.name, vector), old.dtype)
         if quantiser:
-            value = requantised(builder, value, quantiser)
+            value = builder.requantised(value, quantiser)
             old.name = "layoutopt_rounded"  # its old name would promise the original's values
         old.producer = builder.add("Transpose", [value], perm=list(orders.invert(vector))).producer
         assert old.producer
@@ -109,9 +109,3 @@ def can_quantise(work: Work) -> bool:
 def exact(nodes: Sequence[Node | None], op_type: str) -> Node | None:
     node = nodes[0] if len(nodes) == 1 else None
     return node if node and node.is_a(op_type) and round_trip_parameters(node) else None
-
-
-def requantised(builder: Builder, value: Value, like: Node) -> Value:
-    """Keeps a quantised operator between its own DequantizeLinear and QuantizeLinear, and the Transpose too."""
-    parameters = builder.quantisation_of(like)
-    return builder.add("DequantizeLinear", [builder.add("QuantizeLinear", [value, *parameters]), *parameters])

@@ -67,7 +67,5 @@ class Conversions:
         dequantiser = self._dequantisers.get(root)
         if dequantiser is None or not round_trip_parameters(dequantiser):
             return step(value, name=name)
-        builder = self._builder
-        parameters = builder.quantisation_of(dequantiser)
-        real = step(builder.add("DequantizeLinear", [value, *parameters]), name="")
-        return builder.add("QuantizeLinear", [real, *parameters], name)
+        real = step(self._builder.quantiser("DequantizeLinear", value, dequantiser), name="")
+        return self._builder.quantiser("QuantizeLinear", real, dequantiser, name)

@@ -104,6 +104,8 @@ class _Rewriter:
         if any(frame.order(slot, original.layout) != LOGICAL for slot in frame.operands):
             return True
         first = node.input(0)
+        if first and self.store.views[first].dequantiser and not frame.signature.shapes:
+            return True  # an NPU can take much longer for the same quantised operator in another shape
         if first is None or not frame.signature.shapes:
             return first is None or frame.signature.grouping.startswith("[")
         at_hand = self.store.at_hand(first, self.store.views[first].own_form)

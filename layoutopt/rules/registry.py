@@ -28,8 +28,10 @@ def full_name(node: Node) -> str:
 
 
 def is_pointwise(node: Node) -> bool:
-    """Of a standard operator."""
-    return not node.domain and node.op_type in RULES and RULES[node.op_type].family == "pointwise"
+    """Of a standard operator, or one of onnxruntime's that takes any rank."""
+    if node.domain:
+        return node.domain == microsoft.DOMAIN and node.op_type in ("Gelu", "QuickGelu")
+    return node.op_type in RULES and RULES[node.op_type].family == "pointwise"
 
 
 def register_rule(domain: str, op_type: str, rule: Rule) -> None:

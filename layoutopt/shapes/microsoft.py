@@ -109,7 +109,7 @@ def _gather_blocks(node: Node, expressions: Expressions) -> list[Partial | None]
 
 _ALIKE = "BiasAdd BiasSoftmax BiasGelu FastGelu GroupNorm MoE QLinearSoftmax QMoE RotaryEmbedding SkipGroupNorm"
 SHAPES: dict[str, _Shapes] = {
-    **dict.fromkeys(_ALIKE.split(), _like_the_input),
+    **dict.fromkeys([*_ALIKE.split(), "QuantizeLinear", "DequantizeLinear"], _like_the_input),
     **dict.fromkeys(["SkipLayerNormalization", "SkipSimplifiedLayerNormalization"], _skip_norm),
     **dict.fromkeys(["DynamicQuantizeMatMul", "FusedGemm", "FusedMatMul", "MatMulIntegerToFloat"], _product(second=1)),
     **dict.fromkeys(["MatMulBnb4", "MatMulNBits"], lambda n, e: [(*shape_of(n)[:-1], n.attributes.get("N"))]),

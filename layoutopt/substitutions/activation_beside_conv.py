@@ -1,16 +1,20 @@
 """An activation goes up through Reshapes and Transposes to its Conv, where an NPU fuses the two."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from layoutopt.graph.editor import Editor
 from layoutopt.graph.index import Index
 from layoutopt.graph.matching import RESHAPES
 from layoutopt.graph.model import Node
-from layoutopt.graph.quantisation import borders_quantisers
-from layoutopt.substitutions.activations import activation_of, repeated
+from layoutopt.graph.quantisation import borders_quantisers, round_trip_parameters, unrounded
+from layoutopt.rules.registry import is_pointwise
+from layoutopt.substitutions.activations import NOT_ACTIVATIONS, activation_of, repeated
 from layoutopt.substitutions.substitution import Stage, Substitution
 from layoutopt.variants.images import with_calls
 from layoutopt.variants.variant import Family, Limits
+
+_CONVS = tuple(name.rpartition(".")[2] for name in with_calls("Conv", "ConvTranspose"))
 
 
 class _Detour(NamedTuple):
@@ -40,8 +44,43 @@ def _apply(detour: _Detour, editor: Editor) -> None:
 
 ACTIVATION_BESIDE_CONV = Substitution(
     family=Family("activation_beside_conv", "an activation right behind its Conv", default=False),
-    at=tuple(name.rpartition(".")[2] for name in with_calls("Conv", "ConvTranspose")),
+    at=_CONVS,
     find=_find,
     apply=_apply,
     stage=Stage.LATE,
+)
+
+
+def _find_quantised(quantiser: Node, index: Index, limits: Limits) -> _Detour | None:
+    """From the activation's QuantizeLinear upwards. Each node on the way has its own quantisers and one reader."""
+    activation, movers = quantiser.operand().producer, list[Node]()
+    if not (activation and is_pointwise(activation) and activation.op_type not in NOT_ACTIVATIONS):
+        return None
+    value = activation.operand()
+    while (moved := unrounded(value)) is not value and moved.producer:
+        movers.insert(0, moved.producer)
+        value = moved.producer.operand()
+    way = [quantiser]
+    while (maker := way[-1].operand().producer) and len(way) < 3 * len(movers) + 5:
+        way.append(maker)
+    is_apart = all(index.only_reader(node.result) and node.scope is quantiser.scope for node in way[1:-3])
+    is_behind_conv = len(way) == 3 * len(movers) + 5 and way[-2].is_a("QuantizeLinear") and way[-1].op_type in _CONVS
+    is_plain = len(activation.inputs) == len(activation.outputs) == 1 and round_trip_parameters(quantiser)
+    return _Detour(movers, [activation, quantiser]) if movers and is_apart and is_behind_conv and is_plain else None
+
+
+def _apply_quantised(detour: _Detour, editor: Editor) -> None:
+    movers, (activation, quantiser) = detour
+    value = editor.like(activation, [movers[0].operand()], movers[0].operand().shape)
+    for mover in movers:
+        value = editor.like(mover, [editor.requantised(value, quantiser), *mover.inputs[1:]], mover.result.shape)
+    editor.set_input(quantiser, 0, value)  # rounded already, so it is not the activation's old result
+
+
+QUANTISED_ACTIVATION_BESIDE_CONV = replace(
+    ACTIVATION_BESIDE_CONV,
+    at=("QuantizeLinear",),
+    find=_find_quantised,
+    apply=_apply_quantised,
+    introduces=("QuantizeLinear", "DequantizeLinear"),
 )

@@ -8,7 +8,7 @@ from layoutopt.graph.quantisation import borders_quantisers
 from layoutopt.rules.registry import is_pointwise
 
 _MOST_NODES = 16
-_NOT_ACTIVATIONS = ("Cast", "CastLike", "Dropout", "Identity", "BitCast")
+NOT_ACTIVATIONS = ("Cast", "CastLike", "Dropout", "Identity", "BitCast")
 
 
 def activation_of(value: Value, index: Index) -> list[Node]:
@@ -16,7 +16,7 @@ def activation_of(value: Value, index: Index) -> list[Node]:
     nodes, known, pending = list[Node](), {value}, list(index.readers[value])
     while pending and len(nodes) < _MOST_NODES:
         node = pending.pop(0)
-        is_activation = is_pointwise(node) and node.op_type not in _NOT_ACTIVATIONS
+        is_activation = is_pointwise(node) and node.op_type not in NOT_ACTIVATIONS
         is_alone = all(other in known or _is_scalar(other) for other in node.inputs if other)
         if is_activation and is_alone and node not in nodes and node.scope is value.scope and len(node.outputs) == 1:
             nodes.append(node)

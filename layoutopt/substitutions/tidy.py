@@ -4,7 +4,7 @@ from layoutopt.graph.editor import Editor, reshape_target
 from layoutopt.graph.index import Index
 from layoutopt.graph.matching import RESHAPES, scalar_of
 from layoutopt.graph.model import Node, Value
-from layoutopt.graph.quantisation import borders_quantisers
+from layoutopt.graph.quantisation import borders_quantisers, unrounded
 from layoutopt.rules.signature import numbers_at, result_shape
 from layoutopt.shapes.contents import FOLLOWED, slices
 from layoutopt.substitutions.substitution import Stage, Substitution
@@ -50,8 +50,11 @@ def _moves_nothing(node: Node) -> bool:
 
 def _run_of_reshapes(node: Node, index: Index, limits: Limits) -> tuple[Value, Value] | None:
     """The result, and the operand of the Reshape before."""
-    first = node.operand().producer
-    if node.domain or not (first and first.is_a(*RESHAPES)) or borders_quantisers([first, node], index):
+    between = unrounded(node.operand())
+    first = between.producer
+    if node.domain or not (first and first.is_a(*RESHAPES)):
+        return None
+    if between is node.operand() and borders_quantisers([first, node], index):
         return None
     source, shape = first.operand(), result_shape(node)
     is_spelled = source.shape is not None and reshape_target(source.shape, shape) is not None
