@@ -157,3 +157,16 @@ def test_under_qnn_reshapes_merge_and_an_activation_joins_its_conv_with_the_same
     assert (kinds, forms["activation_beside_conv"]) == (["Conv", "Tanh", "Reshape"], 1)
     feeds = draw_feeds(model)
     np.testing.assert_array_equal(run(result, feeds), run(model, feeds))
+
+
+@pytest.mark.parametrize("widen", [lambda model: model, in_16_bits], ids=["8 bits", "16 bits"])
+@pytest.mark.parametrize("target", ["qnn", layoutopt.Target.load("nchw", max_rank=4)])
+def test_quantised_windows_are_lowered_and_each_step_has_its_quantisers(widen, target):
+    steps = ["Reshape(#, cut)", "Transpose<perm=[0,1,3,2,4,5]>(#)", "Reshape(#, windows)", "Softmax(#)"]
+    model = widen(
+        quantised("(float[1,4,6,5] x) => (float[6,4,5] y)", *steps, cut=[1, 2, 2, 3, 2, 5], windows=[6, 4, 5])
+    )
+    result = with_forms(model, target)[0]
+    assert max(tensor.dims[0] for tensor in result.graph.initializer if tensor.data_type == tensor.INT64) == 4
+    kinds = "".join(node.op_type[0] for node in result.graph.node if node.op_type != "Identity")
+    assert kinds == "QDRQDTQDRQDSQD"

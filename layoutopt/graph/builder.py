@@ -56,7 +56,7 @@ class Builder:
     def quantiser(self, op_type: str, value: Value, like: Node, name: str = "") -> Value:
         """A QuantizeLinear or DequantizeLinear with the domain, the constant scale and the zero point of another."""
         parameters = [self.constant(v.weight.array(), "quantisation") for v in like.inputs[1:] if v and v.weight]
-        result = self.add(op_type, [value, *parameters], name)
+        result = self.add(op_type, [value, *parameters], name, value.shape)
         self.scope.nodes[-1].domain = like.domain
         return result
 

@@ -35,15 +35,21 @@ def quantisation(node: Node) -> tuple[object, int]:
     return round_trip_parameters(node), (node.result if node.op_type == "QuantizeLinear" else node.operand()).dtype
 
 
+def rounded_alike(mover: Node | None, quantiser: Node | None) -> bool:
+    """Whether a Transpose or Reshape moves dequantised values, which this QuantizeLinear turns into their old codes."""
+    first = mover.operand().producer if mover and mover.is_a("Transpose", *RESHAPES) else None
+    if not (first and first.is_a("DequantizeLinear") and quantiser and quantiser.is_a("QuantizeLinear")):
+        return False
+    return bool(round_trip_parameters(first)) and quantisation(first) == quantisation(quantiser)
+
+
 def unrounded(value: Value) -> Value:
-    """Looks through a QuantizeLinear and back behind a node that only moves values which were rounded so already."""
+    """Looks through a QuantizeLinear and back, where the two change nothing as they stand behind such a node."""
     back = value.producer
     there = back.operand().producer if back and back.is_a("DequantizeLinear") else None
-    mover = there.operand().producer if there and there.is_a("QuantizeLinear") else None
-    first = mover.operand().producer if mover and mover.is_a("Transpose", *RESHAPES) else None
-    if not (back and there and first and first.is_a("DequantizeLinear") and round_trip_parameters(first)):
-        return value
-    return there.operand() if quantisation(first) == quantisation(there) == quantisation(back) else value
+    if back and there and there.is_a("QuantizeLinear") and quantisation(there) == quantisation(back):
+        return there.operand() if rounded_alike(there.operand().producer, there) else value
+    return value
 
 
 def borders_quantisers(nodes: Iterable[Node], index: Index) -> bool:

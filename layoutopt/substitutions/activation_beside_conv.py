@@ -61,7 +61,7 @@ def _find_quantised(quantiser: Node, index: Index, limits: Limits) -> _Detour | 
         movers.insert(0, moved.producer)
         value = moved.producer.operand()
     way = [quantiser]
-    while (maker := way[-1].operand().producer) and len(way) < 3 * len(movers) + 5:
+    while (operand := way[-1].input(0)) and (maker := operand.producer) and len(way) < 3 * len(movers) + 5:
         way.append(maker)
     is_apart = all(index.only_reader(node.result) and node.scope is quantiser.scope for node in way[1:-3])
     is_behind_conv = len(way) == 3 * len(movers) + 5 and way[-2].is_a("QuantizeLinear") and way[-1].op_type in _CONVS

@@ -4,6 +4,7 @@ The node ends up between two Reshapes, which merge with those of its neighbours 
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import TypeAlias
@@ -16,7 +17,7 @@ from layoutopt.graph.editor import Editor, reshape_target
 from layoutopt.graph.index import Index
 from layoutopt.graph.matching import RESHAPES
 from layoutopt.graph.model import Node, Value
-from layoutopt.graph.quantisation import borders_quantisers
+from layoutopt.graph.quantisation import borders_quantisers, rounded_alike, unrounded
 from layoutopt.rules.frames import Frame, Piece
 from layoutopt.rules.parameters import ParameterEditor
 from layoutopt.rules.registry import RULES, signatures
@@ -34,7 +35,7 @@ def is_above(node: Node, max_rank: int) -> bool:
 
 
 def _lowering(node: Node, index: Index, max_rank: int, most_steps: int | None) -> _Edit | None:
-    if node.domain or not is_above(node, max_rank):
+    if not (node.is_a(node.op_type) and is_above(node, max_rank)):
         return None
     if not any(value and index.data_readers(value) for value in node.outputs):
         return None  # nothing would read its replacement, so it would be found again
@@ -65,7 +66,7 @@ def _require_spelled(*reshapes: tuple[Shape, Shape]) -> None:
 
 def _shortcut(node: Node, max_rank: int) -> _Edit | None:
     """Past a tensor of high rank that is itself only reshaped."""
-    source, shape = node.operand(), result_shape(node)
+    source, shape = unrounded(node.operand()), result_shape(node)
     if len(shape_of(node)) <= max_rank:
         return None
     if not source.weight:
@@ -77,9 +78,15 @@ def _shortcut(node: Node, max_rank: int) -> _Edit | None:
 
 
 def _in_steps(node: Node, steps: list[Move], editor: Editor) -> None:
-    value = node.operand()
+    value, quantiser = node.operand(), editor.index.only_reader(node.result)
+    is_quantised = rounded_alike(node, quantiser)
+
+    def after(old: Value, new: Value) -> Value:
+        return editor.requantised(new, quantiser) if quantiser and is_quantised and new is not old else new
+
     for shape, perm in steps:
-        value = editor.transpose(editor.reshape(value, shape), perm)
+        value = after(value, editor.reshape(value, shape))
+        value = after(value, editor.transpose(value, perm))
     editor.replace(node.result, editor.reshape(value, result_shape(node)))
 
 
@@ -157,18 +164,22 @@ def _merge(node: Node, frame: Frame, groups: list[str], shapes: dict[int, Shape]
 
 def _for_speed(node: Node, index: Index, limits: Limits) -> _Edit | None:
     """A second Transpose would cost more than the rank does."""
-    is_worthwhile = is_above(node, NPU_RANK) and not borders_quantisers([node], index)
+    is_worthwhile = is_above(node, NPU_RANK) and (
+        not borders_quantisers([node], index) or rounded_alike(node, index.only_reader(node.result))
+    )
     return _lowering(node, index, NPU_RANK, most_steps=1) if is_worthwhile else None
 
 
-RANK_LIMIT = Substitution(
+# Data is moved first: the quantisers between its steps then go, and need no lowering.
+RANK_LIMIT_OF_MOVES = Substitution(
     family=Family("rank_limit", "a node above `max_rank` with axes merged, or a Transpose in steps", is_required=True),
-    at=_AT,
+    at=("Transpose", *RESHAPES),
     find=lambda node, index, limits: _lowering(node, index, limits.max_rank, None),
     apply=lambda edit, editor: edit(editor),
     introduces=("Reshape",),
     stage=Stage.LATE,
 )
+RANK_LIMIT = replace(RANK_LIMIT_OF_MOVES, at=_AT)
 LOW_RANK = Substitution(
     family=Family("low_rank", f"windows, masks and heads at rank {NPU_RANK} at most", default=False),
     at=_AT,
