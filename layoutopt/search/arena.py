@@ -85,7 +85,7 @@ class Arena:
                 break
             if rounds >= _STEADY_ROUNDS and all(map(is_steady, costs)):
                 break
-            if pace.may_end_early and rounds >= pace.rounds and is_lopsided(costs):
+            if pace.may_end_early and rounds >= _STEADY_ROUNDS and is_lopsided(costs):
                 break
             for entrant, own in zip(entrants, costs, strict=True):
                 own.append(self._cost(entrant))

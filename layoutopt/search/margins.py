@@ -25,14 +25,14 @@ def is_lopsided(costs: Sequence[Sequence[float]]) -> bool:
 
 
 def leads(new: Sequence[float], old: Sequence[float], margin: float = LEAD) -> bool:
-    """Both in the best run, which other programs disturb least, and in the typical round."""
+    """In the typical round. Both models meet the same machine there, however its speed wanders."""
     if is_steady(new) and is_steady(old):
         return new[0] < old[0]
-    typical_gain = median(b - margin * abs(b) - a for a, b in zip(new, old, strict=True))
-    return is_below(min(new), min(old), margin) and typical_gain > 0
+    return median(b - margin * abs(b) - a for a, b in zip(new, old, strict=True)) > 0
 
 
 def wins(new: Sequence[float], old: Sequence[float]) -> bool:
-    """By a margin, and in more rounds than chance explains: a sign test."""
+    """By a margin, also in the best run, and in more rounds than chance explains: a sign test."""
     rounds, won = len(new), sum(a < b for a, b in zip(new, old, strict=True))
-    return leads(new, old, WIN) and won >= min(rounds, (rounds + _DEVIATIONS * math.sqrt(rounds)) / 2)
+    is_best = is_below(min(new), min(old), 0 if is_steady(new) and is_steady(old) else WIN)
+    return is_best and leads(new, old, WIN) and won >= min(rounds, (rounds + _DEVIATIONS * math.sqrt(rounds)) / 2)

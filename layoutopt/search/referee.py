@@ -1,13 +1,15 @@
 """Decides between two entrants."""
 
+from statistics import median
+
 from layoutopt.search import margins
 from layoutopt.search.agreement import values_agree
 from layoutopt.search.arena import WRONG, Arena, Dropout, Entrant, Pace
 from layoutopt.search.effort import Effort
 
-_HEAT, _FINAL = Pace(rounds=3, seconds=0.2, may_end_early=True), Pace(rounds=7, seconds=0.6)
+_HEAT, _FINAL = Pace(rounds=7, seconds=0.4, may_end_early=True), Pace(rounds=9, seconds=0.6)
 _LONGEST_HEAT_SECONDS = 4
-_MOST_FINALS = 3
+_MOST_FINALS = 5
 
 
 class Referee:
@@ -51,7 +53,7 @@ class Referee:
             _disqualify(challenger, dropout)
             return False
         self._is_steady = margins.is_steady(old) and margins.is_steady(new)
-        challenger.cost = min(new) * self._drift(holder.cost, min(old))
+        challenger.cost = median(a * self._drift(holder.cost, b) for a, b in zip(new, old, strict=True))
         return margins.leads(new, old)
 
     def may_win(self, entrant: Entrant) -> bool:
