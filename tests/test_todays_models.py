@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import onnx_ir
 import pytest
-from kit import operators, optimise, parse
+from kit import assert_stable, operators, optimise, parse
 from onnx import TensorProto
 
 import layoutopt
@@ -130,3 +130,11 @@ def test_a_ragged_list_is_a_usage_error():
 def test_the_api_takes_a_model_of_onnx_ir():
     model = onnx_ir.from_proto(decoder(1))
     assert layoutopt.optimize(model).report.verified
+
+
+def test_a_loop_behind_a_wrapped_conv_is_left_alone_in_a_second_run():
+    text = """(float[4,4,6] x) => (float[4,6,4] y) { c = Conv(x, w)
+        z = Loop(trips, yes, c) <body = step (int64 i, bool go, float[4,4,6] old) => (bool go, float[4,4,6] new) {
+            t = Transpose<perm=[1,0,2]>(old)  new = Add(old, t) }>
+        y = Transpose<perm=[1,2,0]>(z) }"""
+    assert_stable(parse(text, w=(4, 4, 1), trips=2, yes=True), target="qnn")

@@ -3,16 +3,17 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
 
 from layoutopt.algebra import orders
 from layoutopt.algebra.marks import marked
 from layoutopt.algebra.orders import PermuteVector
+from layoutopt.choice.plan import Plan
 from layoutopt.graph.attributes import NO_ATTRIBUTES
 from layoutopt.graph.model import Graph, Node, Scope, Value
 from layoutopt.passes.interface import permuted_info
 from layoutopt.passes.layouts import plan_for
-from layoutopt.passes.runner import Fact, Work
+from layoutopt.passes.runner import Fact, Pass, Work
+from layoutopt.passes.wrapping import wrap
 from layoutopt.rewrite import UnspellableError, rewrite
 
 _MOST_TRIALS = 8
@@ -23,20 +24,30 @@ def turn_loop_states(work: Work) -> bool:
     options, plan = work.options, work.plan
     if not (plan and options.target.optimise and options.strategy == "optimal" and work.index.nodes(["Loop", "Scan"])):
         return False
-    ideas = ((place, *idea) for place, loop in enumerate(_loops(work.graph)) for idea in _ideas(loop))
-    for place, states, vector in islice(ideas, _MOST_TRIALS):
-        with suppress(UnspellableError):
-            trial = Work(rewrite(replace(plan, changes={})), options, tally=work.tally)
-            if len(loops := _loops(trial.graph)) != len(_loops(work.graph)):
-                return False
+    with suppress(UnspellableError):
+        plain = _copy(plan, work)
+        ideas = [(place, *idea) for place, loop in enumerate(_loops(plain.graph)) for idea in _ideas(loop)]
+        cost = plan_for(plain).cost if ideas else 0
+        for place, states, vector in ideas[:_MOST_TRIALS]:
+            trial = _copy(plan, work)
             for state in states:
-                _turn(loops[place], state, vector)
+                _turn(_loops(trial.graph)[place], state, vector)
+            trial.spoil(Fact.ALL)
             trial.establish(Fact.ALL)
             better = plan_for(trial)
-            if better.gain > 0 and better.cost < plan.cost:
-                work.graph = rewrite(better)
-                return True
+            if better.gain > 0 and better.cost < cost:
+                with suppress(UnspellableError):
+                    work.graph = rewrite(better)
+                    return True
     return False
+
+
+def _copy(plan: Plan, work: Work) -> Work:
+    """It lacks the nodes that nothing reads, so its cost compares only with that of another copy."""
+    copy = Work(rewrite(replace(plan, changes={})), work.options, tally=work.tally)
+    Pass(wrap)(copy)  # calls that the model came with have been written out
+    copy.establish(Fact.ALL)
+    return copy
 
 
 def _loops(graph: Graph) -> list[Node]:
