@@ -47,7 +47,7 @@ class Builder:
 
 
 def chain(nodes: int) -> onnx.ModelProto:
-    """Residual blocks of five nodes, each with a wrapped Conv. Two Transposes suffice at any length."""
+    """Residual blocks of five nodes, each with a wrapped Conv. At most two Transposes are needed, at any length."""
     net, x, channels = Builder(), "x", 4
     blocks = max(1, nodes // 5)
     for _ in range(blocks):
