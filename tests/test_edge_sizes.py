@@ -101,3 +101,11 @@ def test_no_annotation_names_a_tensor_that_is_gone():
     graph = optimise(model, left=0).graph
     assert [note.tensor_name for note in graph.quantization_annotation] == ["y"]
     assert [tensor.name for tensor in graph.initializer] == ["scale"]
+
+
+@pytest.mark.parametrize("target", ["nhwc", "qnn"])
+def test_an_instance_normalisation_of_an_input_still_takes_an_image_without_pixels(target):
+    text = "(float[N,4,H,2] x) => (float[N,H,2,4] y) { n = InstanceNormalization(x, w, w)  y = Transpose<perm=[0,2,3,1]>(n) }"
+    result = layoutopt.optimize(parse(text, w=(4,)), target=target)
+    assert result.report.verified and result.report.verification.edge_trials
+    assert result.model.graph.node[0].input[0] == "x"

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from layoutopt.algebra import orders
 from layoutopt.algebra.marks import marked
 from layoutopt.algebra.orders import PermuteVector
+from layoutopt.algebra.sizes import is_positive, product
 from layoutopt.domains.channels_last import make_call
 from layoutopt.graph.builder import Builder
 from layoutopt.graph.dtypes import movable_types
-from layoutopt.graph.model import Node
+from layoutopt.graph.matching import RESHAPES
+from layoutopt.graph.model import Node, Value
 from layoutopt.graph.quantisation import round_trip_parameters
 from layoutopt.graph.tidying import drop_unread
 from layoutopt.passes.runner import Work
@@ -37,8 +39,17 @@ def _image_rank(node: Node, opset: int) -> int:
         return 0
     if node.is_a("PRelu") and not _has_a_slope_per_channel(node):
         return 0
+    if node.is_a("InstanceNormalization") and _is_fed_and_may_be_empty(image):
+        return 0  # onnxruntime survives an image with no pixels only in the caller's own memory
     kernel = node.attributes.get("kernel_shape")
     return len(image.shape or (weight and weight.shape) or ((1, 1, *kernel) if kernel else ()))
+
+
+def _is_fed_and_may_be_empty(image: Value) -> bool:
+    source = image
+    while source.producer and source.producer.is_a("Identity", *RESHAPES):
+        source = source.producer.operand()
+    return source.producer is None and not is_positive(product((image.shape or ())[2:]))
 
 
 def _has_a_slope_per_channel(node: Node) -> bool:
