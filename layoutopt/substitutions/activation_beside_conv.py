@@ -6,7 +6,7 @@ from typing import NamedTuple
 from layoutopt.graph.editor import Editor
 from layoutopt.graph.index import Index
 from layoutopt.graph.matching import RESHAPES
-from layoutopt.graph.model import Node
+from layoutopt.graph.model import Node, Value
 from layoutopt.graph.quantisation import borders_quantisers, round_trip_parameters, unrounded
 from layoutopt.rules.registry import is_pointwise
 from layoutopt.substitutions.activations import NOT_ACTIVATIONS, activation_of, repeated
@@ -56,17 +56,21 @@ def _find_quantised(quantiser: Node, index: Index, limits: Limits) -> _Detour | 
     activation, movers = quantiser.operand().producer, list[Node]()
     if not (activation and is_pointwise(activation) and activation.op_type not in NOT_ACTIVATIONS):
         return None
-    value = activation.operand()
-    while (moved := unrounded(value)) is not value and moved.producer:
+    value, passed = activation.operand(), [activation.result]
+    while (moved := unrounded(value)) is not value and moved.producer and value.producer:
         movers.insert(0, moved.producer)
+        passed += [value, value.producer.operand(), moved]
         value = moved.producer.operand()
-    way = [quantiser]
-    while (operand := way[-1].input(0)) and (maker := operand.producer) and len(way) < 3 * len(movers) + 5:
-        way.append(maker)
-    is_apart = all(index.only_reader(node.result) and node.scope is quantiser.scope for node in way[1:-3])
-    is_behind_conv = len(way) == 3 * len(movers) + 5 and way[-2].is_a("QuantizeLinear") and way[-1].op_type in _CONVS
+    is_apart = all(index.only_reader(each) and each.scope is quantiser.scope for each in passed)
     is_plain = len(activation.inputs) == len(activation.outputs) == 1 and round_trip_parameters(quantiser)
-    return _Detour(movers, [activation, quantiser]) if movers and is_apart and is_behind_conv and is_plain else None
+    is_found = movers and is_apart and is_plain and _is_from_a_conv(value)
+    return _Detour(movers, [activation, quantiser]) if is_found else None
+
+
+def _is_from_a_conv(dequantised: Value) -> bool:
+    quantiser = dequantised.producer and dequantised.producer.operand().producer
+    conv = quantiser.operand().producer if quantiser and quantiser.is_a("QuantizeLinear") else None
+    return bool(conv and conv.op_type in _CONVS)
 
 
 def _apply_quantised(detour: _Detour, editor: Editor) -> None:
