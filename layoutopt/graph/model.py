@@ -70,6 +70,8 @@ class Node:
     """Subgraphs, each with its attribute's name."""
     proto: onnx.NodeProto | None = field(default=None, repr=False)
     """The node as it was read, for its documentation and metadata."""
+    origins: tuple[onnx.NodeProto, ...] = field(default=(), repr=False)
+    """The nodes of the user's model that it stands for, the foremost first."""
     members: tuple[Node, ...] = ()
     """The nodes that a composite stands for, in running order."""
 

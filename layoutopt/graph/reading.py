@@ -103,6 +103,7 @@ class _Reader:
 
     def _node(self, proto: onnx.NodeProto, scope: Scope, own: dict[str, Value]) -> Node:
         node = Node(proto.op_type, [], scope, domain=plain_domain(proto.domain), name=proto.name, proto=proto)
+        node.origins = (proto,)
         _require_text(node.op_type, node.domain, node.name)
         node.outputs = [_define(Value(name, scope, node), own) if name else None for name in proto.output]
         return node
