@@ -1,7 +1,7 @@
 """The keys of a profile, and what each may hold. Names count in any letter case."""
 
 import difflib
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cache
 from typing import Any
 
@@ -18,7 +18,7 @@ KEYS: dict[str, type] = {
     **dict.fromkeys(["channels_last", "forbidden", "last_axis"], frozenset),
     **dict.fromkeys(["max_rank", "transpose_charge"], int),
     **dict.fromkeys(["move_batch_axis", "inline", "kernel_costs", "optimise"], bool),
-    **dict.fromkeys(["forms", "costs"], dict),
+    **dict.fromkeys(["forms", "sites", "costs"], dict),
 }
 _TYPE_NAMES = {
     str: "a string",
@@ -37,7 +37,7 @@ def checked(key: str, value: Any) -> Any:
     if kind is frozenset and isinstance(value, list | tuple | set | frozenset) and all(type(v) is str for v in value):
         return frozenset(_operator(key, name) for name in sorted(value))
     if kind is dict and isinstance(value, Mapping):
-        return dict(sorted((_switch if key == "forms" else _cost)(*entry) for entry in value.items()))
+        return dict(sorted(_ENTRIES[key](*entry) for entry in value.items()))
     if key == "max_rank" and value is None:
         return None
     if kind is frozenset or type(value) is not kind:
@@ -75,6 +75,14 @@ def _switch(name: object, value: object) -> tuple[str, bool]:
     return name, value
 
 
+def _site(name: object, value: object) -> tuple[str, bool]:
+    family, *words = str(name).split() or [""]
+    if not words:
+        raise UsageError(f"the site `{name}` must be a family, a space and its shapes; [forms] switches a whole family")
+    family, is_on = _switch(family, value)
+    return " ".join([family, *words]), is_on
+
+
 def _cost(name: object, value: object) -> tuple[str, tuple[float, ...]]:
     name = known(name, [*onnxruntime_rows(), *FAMILIES], "cost")
     row, count = row_of(value), len(row_of(onnxruntime_rows().get(name)))
@@ -85,3 +93,6 @@ def _cost(name: object, value: object) -> tuple[str, tuple[float, ...]]:
             f"the cost `{name}` must be {numbers} from {least:,.0f} to {_HIGHEST_COST:,.0f}, not {value!r}"
         )
     return name, row
+
+
+_ENTRIES: dict[str, Callable[[object, Any], tuple[str, Any]]] = {"forms": _switch, "sites": _site, "costs": _cost}

@@ -13,7 +13,10 @@ from typing import Any, TypeAlias
 
 import tomli
 
+from layoutopt.domains.channels_last import DOMAIN as CHANNELS_LAST
+from layoutopt.domains.channels_last import standard_operator
 from layoutopt.errors import UsageError
+from layoutopt.graph.model import Node
 from layoutopt.targets.costs import Costs, onnxruntime_rows
 from layoutopt.targets.forms import FAMILIES, SWITCHES
 from layoutopt.targets.keys import KEYS, checked, known
@@ -41,6 +44,7 @@ class Target:
     kernel_costs: bool = False
     optimise: bool = True
     forms: Mapping[str, bool] = field(default_factory=dict, hash=False)
+    sites: Mapping[str, bool] = field(default_factory=dict, hash=False)
     costs: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
@@ -60,10 +64,21 @@ class Target:
             raise UsageError(f"a target is a name, a path or a Target, not {profile!r}")
         return _changed(target, changes) if changes else target
 
-    def uses(self, family: str) -> bool:
+    def uses(self, family: str, key: str | None = None) -> bool:
+        """Whether the family is on. A site's `key`, which starts with its family's name, outranks that switch."""
         about = FAMILIES[family]
         is_overruled = bool(about.yields_to) and self.uses(about.yields_to)
-        return self.optimise and self.forms.get(family, about.default) and not is_overruled
+        return self.optimise and self.sites.get(key or "", self.forms.get(family, about.default)) and not is_overruled
+
+    def refusal(self, node: Node, opset: int) -> str | None:
+        """Why the target does not take this node, in plain words, or None if it does."""
+        node = (node.domain == CHANNELS_LAST and standard_operator(node)) or node
+        if node.op_type in self.forbidden and not node.domain:
+            return f"the target forbids {node.op_type}"
+        rank = max((len(value.shape or ()) for value in (*node.inputs, *node.outputs) if value), default=0)
+        if self.max_rank and rank > self.max_rank:
+            return f"it has rank {rank}, and the target takes {self.max_rank} at most"
+        return None
 
     @property
     def kind(self) -> str:
@@ -77,7 +92,12 @@ class Target:
         """A profile that spells out every setting, so that it means the same whatever the defaults become."""
         settings = {key: getattr(self, key) for key, kind in KEYS.items() if kind is not dict}
         forms = {name: self.forms.get(name, family.default) for name, family in sorted(SWITCHES.items())}
-        tables = {"": {"format": FORMAT, **settings}, "\n[forms]\n": forms, "\n[costs]\n": self.costs}
+        tables = {
+            "": {"format": FORMAT, **settings},
+            "\n[forms]\n": forms,
+            "\n[sites]\n": {_as_toml(key): is_on for key, is_on in self.sites.items()},
+            "\n[costs]\n": self.costs,
+        }
         return "".join(
             title + "".join(f"{key} = {_as_toml(value)}\n" for key, value in table.items() if value is not None)
             for title, table in tables.items()
