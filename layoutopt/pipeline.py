@@ -11,14 +11,12 @@ from layoutopt.passes.counting import count_after, count_before, give_reasons
 from layoutopt.passes.folding import fold_all_constants, fold_transposed_constants
 from layoutopt.passes.functions import open_functions, open_our_functions, open_our_operators
 from layoutopt.passes.interface import change_layouts, fix_inputs, fix_outputs, restore_names
-from layoutopt.passes.layouts import choose_layouts, choose_with_patterns
+from layoutopt.passes.layouts import choose_layouts, choose_with_groups
 from layoutopt.passes.limits import note_breaches, note_obstacles, refuse_forbidden
 from layoutopt.passes.loops import turn_loop_states
 from layoutopt.passes.runner import Fact, Options, Pass, Work, until_stable
 from layoutopt.passes.substituting import substitutions
-from layoutopt.passes.unwrapping import finish_calls
-from layoutopt.passes.wrappers import read_wrappers
-from layoutopt.passes.wrapping import wrap
+from layoutopt.passes.wrappers import finish_calls, read_wrappers, wrap
 from layoutopt.report.figures import Tally
 from layoutopt.substitutions.substitution import Stage
 
@@ -37,7 +35,7 @@ PASSES = [
         *substitutions(Stage.EARLY),
         Pass(wrap),
         Pass(fold_transposed_constants, needs=Fact.ALL),
-        Pass(choose_with_patterns, spoils=Fact.SHAPES),
+        Pass(choose_with_groups, spoils=Fact.SHAPES),
         Pass(choose_layouts, spoils=Fact.SHAPES),
         Pass(turn_loop_states, spoils=Fact.SHAPES),
         *substitutions(Stage.LATE),

@@ -56,15 +56,6 @@ def test_the_example_of_a_variant_works(monkeypatch):
     assert "Softmax" not in operators(optimise(model, left=0, target=target))
 
 
-def test_the_example_of_a_pattern_works(monkeypatch):
-    pattern = example("Adding a pattern")["SWISH"]
-    for module in ("choice.repertoire", "passes.layouts"):
-        monkeypatch.setattr(f"layoutopt.{module}.PATTERNS", [pattern])
-    offer(pattern.variants[0].family, monkeypatch)
-    model = parse("(float[2,3] x) => (float[2,3] y) { s = Sigmoid(x)  y = Mul(s, x) }", opset=24)
-    assert operators(optimise(model, target=Target.load("nchw", forms={"swish": True}))) == {"Swish": 1}
-
-
 def test_every_standard_operator_has_a_rule_or_a_reason():
     known = [s for s in onnx.defs.get_all_schemas_with_history() if s.since_version <= registry.NEWEST_OPSET]
     standard = {schema.name for schema in known if not schema.domain}

@@ -12,22 +12,22 @@ import layoutopt
 from layoutopt.solver import FORBIDDEN, Effort, Problem, Shared, Use, solve
 
 
-def random_problem(seed, variables, candidates=4, forms=4):
+def random_problem(seed, variables, candidates=4, storages=4):
     rng = random.Random(seed)
     sizes = [rng.randint(1, candidates) for _ in range(variables)]
 
     def use():
         variable = rng.randrange(variables)
-        return Use(variable, tuple(rng.randrange(forms) for _ in range(sizes[variable])))
+        return Use(variable, tuple(rng.randrange(storages) for _ in range(sizes[variable])))
 
     def shared():
         maker, price = use(), rng.randint(1, 50)
         prices = tuple(
             tuple(
-                0 if a == b else FORBIDDEN if a != maker.forms[0] and rng.random() < 0.1 else price
-                for b in range(forms)
+                0 if a == b else FORBIDDEN if a != maker.storages[0] and rng.random() < 0.1 else price
+                for b in range(storages)
             )
-            for a in range(forms)
+            for a in range(storages)
         )
         return Shared(maker, tuple(use() for _ in range(rng.choice([1, 1, 2, 7]))), prices)
 
@@ -49,14 +49,14 @@ def test_brute_force_confirms_the_optimum_and_the_fewest_changes(seed, large_tab
 
 
 def test_a_bound_on_effort_gives_an_allowed_choice_and_says_so():
-    problem = random_problem(0, variables=30, candidates=5, forms=5)
+    problem = random_problem(0, variables=30, candidates=5, storages=5)
     solution = solve(problem, Effort(table_entries=1, branches=0))
     assert not solution.optimal
     assert problem.cost(solution.choice) <= problem.cost([0] * 30)
 
 
 def test_a_problem_too_large_for_highs_still_improves():
-    problem = random_problem(1, variables=12, candidates=12, forms=3)
+    problem = random_problem(1, variables=12, candidates=12, storages=3)
     solution = solve(problem, Effort(table_entries=20_000, program_columns=0))
     assert not solution.optimal
     assert problem.cost(solution.choice) < problem.cost([0] * 12)
@@ -78,15 +78,15 @@ def fewest_bytes_by_brute_force(model, sizes):
         nodes.append((node.output[0], operands, [axis for axis in range(rank) if axis not in dropped]))
         views[node.output[0]] = (node.output[0], tuple(range(rank - len(dropped))))
 
-    def form(root, axes):
+    def storage(root, axes):
         return root, tuple(axis for axis in axes if sizes[root][axis] > 1)
 
     def cost(orders):
-        made = {form(*views[value.name]) for value in model.graph.input}
-        needed = {form(*views[value.name]) for value in model.graph.output}
+        made = {storage(*views[value.name]) for value in model.graph.input}
+        needed = {storage(*views[value.name]) for value in model.graph.output}
         for (name, operands, kept), order in zip(nodes, orders, strict=True):
-            made.add(form(name, [kept.index(axis) for axis in order if axis in kept]))
-            needed.update(form(root, [axes[axis] for axis in order]) for root, axes in operands)
+            made.add(storage(name, [kept.index(axis) for axis in order if axis in kept]))
+            needed.update(storage(root, [axes[axis] for axis in order]) for root, axes in operands)
         return sum(1024 + 4 * math.prod(sizes[root]) for root, _ in needed - made)
 
     return min(map(cost, product(*(permutations(range(len(operands[0][1]))) for _, operands, _ in nodes))))

@@ -20,13 +20,13 @@ class Port(NamedTuple):
     quantised_axis: int | None
     element_bytes: int
     is_shared: bool = False
-    """Whether it is a large weight that another node reads too, as it is stored. Any other form is a second copy."""
+    """Whether it is a large weight that another node reads too, as it is stored. Any other storage is a second copy."""
 
     @property
     def root_shape(self) -> Shape:
         return orders.permute(self.shape or (), orders.invert(self.perm)) if self.perm else self.shape or ()
 
-    def form(self, order: Order) -> Order | None:
+    def storage(self, order: Order) -> Order | None:
         """How the root is stored when the operand is stored in this order."""
         return orders.through(order, self.shape, self.perm) if self.perm and self.shape else order
 
@@ -35,7 +35,7 @@ class Port(NamedTuple):
 class Candidate:
     """Costs are in the bytes that could be transposed in the same time."""
 
-    forms: tuple[Order | None, ...]
+    storages: tuple[Order | None, ...]
     """How each operand's root is stored, by slot. None if the operand is absent, or any layout will do."""
     frame: Frame | None
     layout: Layout

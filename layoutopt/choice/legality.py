@@ -42,29 +42,31 @@ def _is_on_the_last_axis(frame: Frame, layout: Layout) -> bool:
     return set(labels.rstrip(works_on)).isdisjoint(works_on)
 
 
-def operand_forms(frame: Frame, layout: Layout, ports: Sequence[Port | None], max_rank: int) -> dict[int, Order] | None:
+def operand_storages(
+    frame: Frame, layout: Layout, ports: Sequence[Port | None], max_rank: int
+) -> dict[int, Order] | None:
     """By slot, unless some operand cannot be stored so."""
-    forms = {}
+    storages = {}
     for slot, operand in frame.operands.items():
         port, order = ports[slot], frame.order(slot, layout)
         assert port and port.shape is not None
-        stored, form = orders.stored_shape(order, port.shape), port.form(order)
-        if stored is None or form is None or not _keeps_scales_on_one_axis(port, form):
+        stored, storage = orders.stored_shape(order, port.shape), port.storage(order)
+        if stored is None or storage is None or not _keeps_scales_on_one_axis(port, storage):
             return None
         rank = len(stored if frame.signature.shapes else frame.labels(slot, layout))
         if rank > max(max_rank, len(port.shape), len(operand.sizes)):
             return None
-        forms[slot] = form
-    return forms
+        storages[slot] = storage
+    return storages
 
 
 def moves_batch(shape: Shape | None, order: Order, batch: Size | None) -> bool:
     return bool(shape and shape[0] == batch and (orders.factors(order, shape) or [None])[0] != (0, batch, 1))
 
 
-def _keeps_scales_on_one_axis(port: Port, form: Order) -> bool:
+def _keeps_scales_on_one_axis(port: Port, storage: Order) -> bool:
     if port.quantised_axis is None:
         return True
-    parts = orders.factors(form, port.root_shape) or ()
+    parts = orders.factors(storage, port.root_shape) or ()
     places = [place for place, part in enumerate(parts) if part.axis == port.quantised_axis]
     return not places or places[-1] - places[0] == len(places) - 1

@@ -15,16 +15,16 @@ from layoutopt.choice.space import Likeness, Space
 from layoutopt.choice.views import Views
 from layoutopt.graph.dtypes import element_bytes, sample_bytes
 from layoutopt.graph.model import Graph, Node, Scope, Value
-from layoutopt.patterns import pattern
 from layoutopt.rules.registry import Rules
 from layoutopt.rules.signature import Signature
 from layoutopt.targets.target import Target
+from layoutopt.variants import group
 
 LARGE_WEIGHT_BYTES = 1 << 14
 
 
 @dataclass(eq=False, slots=True)
-class Site:
+class Decision:
     """A node with the layouts that it may take. The first candidate is the original."""
 
     node: Node
@@ -39,7 +39,7 @@ class Export(NamedTuple):
 
     value: Value
     scope: Scope
-    form: Order
+    storage: Order
 
 
 class Network:
@@ -48,7 +48,7 @@ class Network:
         self.graph, self.target, self.limits = graph, target, limits_for(graph, target)
         self.repertoire = Repertoire(rules, target, self.limits, is_wary)
         self.views = Views(graph)
-        self.sites: dict[Node, Site] = {}
+        self.decisions: dict[Node, Decision] = {}
         """Only nodes that a Transpose can affect ever get one."""
         self.flow: nx.MultiDiGraph[Value | Node] = nx.MultiDiGraph()
         """An edge from each root to each node that reads it, keyed by the slot. Constants have no layout to pass on."""
@@ -72,28 +72,28 @@ class Network:
                     if not root.weight:
                         self.flow.add_edge(root, node, slot)
                     elif root.weight.nbytes >= LARGE_WEIGHT_BYTES:
-                        uses.setdefault(root, []).append((node, self.views[value].own_form))
+                        uses.setdefault(root, []).append((node, self.views[value].own_storage))
         for root, readers in uses.items():
-            if len(readers) > 1 and any(form == LOGICAL for _, form in readers):
-                self.shared_weights[root] = [node for node, form in readers if form != LOGICAL]
+            if len(readers) > 1 and any(storage == LOGICAL for _, storage in readers):
+                self.shared_weights[root] = [node for node, storage in readers if storage != LOGICAL]
         for scope in self.graph.main.scopes():
             for value, _ in scope.outputs:
                 view = self.views[value]
-                self.exports.setdefault(view.root, []).append(Export(value, scope, view.own_form))
+                self.exports.setdefault(view.root, []).append(Export(value, scope, view.own_storage))
 
-    def site(self, node: Node) -> Site:
-        if site := self.sites.get(node):
-            return site
+    def decision(self, node: Node) -> Decision:
+        if decision := self.decisions.get(node):
+            return decision
         ways = [] if node in self._pinned else self.repertoire.ways(node)
         ways = [way for way in ways if way[1] and self._can_move(node, way[1][0])]
         operands = [self._operands.get(value) or self._describe(value) for value in node.inputs + node.outputs]
-        members = node.members if node.domain == pattern.DOMAIN else ()  # a call's wrappers cost nothing
+        members = node.members if node.domain == group.DOMAIN else ()  # a call's wrappers cost nothing
         hidden = [transpose_price(sample_bytes(m.result), self.target) for m in members if m.is_a("Transpose")]
         like = Likeness(node.op_type, tuple(ways), tuple([port for _, port in operands]), len(node.inputs), sum(hidden))
         if (space := self._spaces.get(like)) is None:
             space = self._spaces[like] = Space(like, self.target, self.limits, self._batch)
-        site = self.sites[node] = Site(node, space, [root for root, _ in operands], [space.original])
-        return site
+        decision = self.decisions[node] = Decision(node, space, [root for root, _ in operands], [space.original])
+        return decision
 
     def _describe(self, value: Value | None) -> tuple[Value | None, Port | None]:
         if value is None:
@@ -111,12 +111,12 @@ class Network:
     def layouts_tried(self) -> int:
         return sum(space.layouts_tried for space in self._spaces.values())
 
-    def maker(self, root: Value) -> tuple[Site, int] | None:
+    def maker(self, root: Value) -> tuple[Decision, int] | None:
         node = root.producer
-        return (self.site(node), len(node.inputs) + node.outputs.index(root)) if node else None
+        return (self.decision(node), len(node.inputs) + node.outputs.index(root)) if node else None
 
-    def users(self, root: Value) -> list[tuple[Site, int]]:
+    def users(self, root: Value) -> list[tuple[Decision, int]]:
         """The readers to which the layout matters."""
         readers = cast("Mapping[Node, Iterable[int]]", self.flow.succ.get(root, {}))
-        sites = [(self.site(node), slot) for node, slots in readers.items() for slot in slots]
-        return [(site, slot) for site, slot in sites if site.space.original.forms[slot] is not None]
+        decisions = [(self.decision(node), slot) for node, slots in readers.items() for slot in slots]
+        return [(decision, slot) for decision, slot in decisions if decision.space.original.storages[slot] is not None]

@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 from layoutopt.algebra.orders import LOGICAL, Order
 from layoutopt.choice.candidates import Candidate
 from layoutopt.choice.kernel_costs import negligible_loss
-from layoutopt.choice.network import Network, Site
+from layoutopt.choice.network import Decision, Network
 from layoutopt.choice.prices import bytes_moved, prices, transpose_price
 from layoutopt.choice.propagation import Tensor, propagate
 from layoutopt.graph.dtypes import sample_bytes
@@ -33,30 +33,32 @@ class Plan:
 def choose(network: Network, strategy: Strategy) -> Plan:
     graph, target = network.graph, network.target
     tensors = propagate(network)
-    sites = [site for site in network.sites.values() if len(site.candidates) > 1]
-    problem = _state_problem(network, tensors, sites)
+    decisions = [decision for decision in network.decisions.values() if len(decision.candidates) > 1]
+    problem = _state_problem(network, tensors, decisions)
     today = sum(transpose_price(size, target) for size in bytes_moved(graph, network.views.transposes()).values())
     if strategy == "forward":
-        choice, optimal = _forward(network, sites), False
+        choice, optimal = _forward(network, decisions), False
     else:
-        choice, optimal = _fewest_bytes_in_time(problem, sites, today, network)
-    changes = {site.node: site.candidates[pick] for site, pick in zip(sites, choice, strict=False) if pick}
-    cost = _with_costs(problem, sites, 0).cost(choice)
+        choice, optimal = _fewest_bytes_in_time(problem, decisions, today, network)
+    changes = {
+        decision.node: decision.candidates[pick] for decision, pick in zip(decisions, choice, strict=False) if pick
+    }
+    cost = _with_costs(problem, decisions, 0).cost(choice)
     return Plan(network, changes, today - cost, cost, optimal)
 
 
-def _fewest_bytes_in_time(problem: Problem, sites: list[Site], today: int, network: Network) -> Solution:
+def _fewest_bytes_in_time(problem: Problem, decisions: list[Decision], today: int, network: Network) -> Solution:
     """The time that some Transposes free may be spent on removing others, as long as the model is no slower in all.
 
     This is a Lagrangian relaxation: it bisects for the least share at which slower kernels may count.
     """
-    in_full = _with_costs(problem, sites, 1)
-    if not any(candidate.slowdown for site in sites for candidate in site.candidates):
+    in_full = _with_costs(problem, decisions, 1)
+    if not any(candidate.slowdown for decision in decisions for candidate in decision.candidates):
         return solve(in_full)
     deadline = today + negligible_loss(network.graph.main.all_nodes(), network.target.all_costs)
     best, too_bold, safe, share = None, LEAST_SHARE, 1.0, LEAST_SHARE
     for _ in range(BISECTIONS):
-        solution = solve(_with_costs(problem, sites, share))
+        solution = solve(_with_costs(problem, decisions, share))
         if in_full.cost(solution.choice) > deadline:
             too_bold = share
         elif share == LEAST_SHARE:
@@ -67,45 +69,45 @@ def _fewest_bytes_in_time(problem: Problem, sites: list[Site], today: int, netwo
     return best or solve(in_full)
 
 
-def _with_costs(problem: Problem, sites: list[Site], share: float) -> Problem:
+def _with_costs(problem: Problem, decisions: list[Decision], share: float) -> Problem:
     """`share` is how much of their slowdown the kernels are charged."""
-    costs = [tuple([int((c.price + c.slowdown * share) * s.node.scope.runs) for c in s.candidates]) for s in sites]
+    costs = [tuple([int((c.price + c.slowdown * share) * s.node.scope.runs) for c in s.candidates]) for s in decisions]
     return problem._replace(costs=[*costs, (0,)])
 
 
-def _state_problem(network: Network, tensors: dict[Value, Tensor], sites: list[Site]) -> Problem:
-    """A variable per site, and a last one with a single candidate that stands for all that is fixed. No costs yet."""
-    variables = {site: index for index, site in enumerate(sites)}
+def _state_problem(network: Network, tensors: dict[Value, Tensor], decisions: list[Decision]) -> Problem:
+    """A variable per decision, and a last one with one candidate for all that is fixed. No costs yet."""
+    variables = {decision: index for index, decision in enumerate(decisions)}
     shared = []
-    for root, (maker, users, forms) in tensors.items():
-        exported = [export.form for export in network.exports.get(root, ())]
-        original = exported + [site.space.original.forms[slot] or LOGICAL for site, slot in users]
-        for form in (LOGICAL, *original):
-            forms.setdefault(form, len(forms))
+    for root, (maker, users, storages) in tensors.items():
+        exported = [export.storage for export in network.exports.get(root, ())]
+        original = exported + [decision.space.original.storages[slot] or LOGICAL for decision, slot in users]
+        for storage in (LOGICAL, *original):
+            storages.setdefault(storage, len(storages))
 
-        def use(site: Site, slot: int, forms: dict[Order, int] = forms) -> Use:
-            needed = tuple([forms[candidate.forms[slot] or LOGICAL] for candidate in site.candidates])
-            return Use(variables.get(site, len(sites)), needed)
+        def use(decision: Decision, slot: int, storages: dict[Order, int] = storages) -> Use:
+            needed = tuple([storages[candidate.storages[slot] or LOGICAL] for candidate in decision.candidates])
+            return Use(variables.get(decision, len(decisions)), needed)
 
-        made = use(*maker) if maker else Use(len(sites), (forms[LOGICAL],))
-        needs = [use(*user) for user in users] + [Use(len(sites), (forms[form],)) for form in exported]
+        made = use(*maker) if maker else Use(len(decisions), (storages[LOGICAL],))
+        needs = [use(*user) for user in users] + [Use(len(decisions), (storages[storage],)) for storage in exported]
         size = sample_bytes(root) * root.scope.runs
-        table = prices(size, tuple(forms), frozenset(original), network.target, network.limits.max_rank)
+        table = prices(size, tuple(storages), frozenset(original), network.target, network.limits.max_rank)
         shared.append(Shared(made, tuple(dict.fromkeys(needs)), table))
-    ties = [tuple([c.disruption for c in site.candidates]) for site in sites]
+    ties = [tuple([c.disruption for c in decision.candidates]) for decision in decisions]
     return Problem([], [*ties, (0,)], shared)
 
 
-def _forward(network: Network, sites: list[Site]) -> list[int]:
+def _forward(network: Network, decisions: list[Decision]) -> list[int]:
     """TIM-VX's one pass: a node takes the layout in which its first operand arrives, if its rule lets it."""
-    picks: dict[Site, int] = {}
+    picks: dict[Decision, int] = {}
     made: dict[Value | None, Order | None] = {}
     for node in network.graph.main.all_nodes():
-        site = network.sites.get(node)
-        if site and site.space.slots and (slot := site.space.slots[0]) < len(node.inputs):
-            arriving = made.get(site.roots[slot], LOGICAL)
-            fitting = (i for i, c in enumerate(site.candidates) if c.forms[slot] == arriving and not c.variant)
-            picks[site] = next(fitting, 0)
-            forms = site.candidates[picks[site]].forms
-            made.update(zip(node.outputs, forms[len(node.inputs) :], strict=True))
-    return [*(picks.get(site, 0) for site in sites), 0]
+        decision = network.decisions.get(node)
+        if decision and decision.space.slots and (slot := decision.space.slots[0]) < len(node.inputs):
+            arriving = made.get(decision.roots[slot], LOGICAL)
+            fitting = (i for i, c in enumerate(decision.candidates) if c.storages[slot] == arriving and not c.variant)
+            picks[decision] = next(fitting, 0)
+            storages = decision.candidates[picks[decision]].storages
+            made.update(zip(node.outputs, storages[len(node.inputs) :], strict=True))
+    return [*(picks.get(decision, 0) for decision in decisions), 0]

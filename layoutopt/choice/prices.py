@@ -35,9 +35,9 @@ def transpose_price(size: int, target: Target) -> int:
 
 @lru_cache(maxsize=4096)
 def prices(
-    size: int, forms: tuple[Order, ...], original: frozenset[Order], target: Target, max_rank: int
+    size: int, storages: tuple[Order, ...], original: frozenset[Order], target: Target, max_rank: int
 ) -> tuple[tuple[float, ...], ...]:
-    """The price of going from each form to each other. `original` are the forms that the model makes today."""
+    """The price of going from each storage to each other. `original` are the storages that the model makes today."""
 
     def price(source: Order, goal: Order) -> float:
         if source == goal:
@@ -49,4 +49,4 @@ def prices(
             return FORBIDDEN
         return transpose_price(transpose_bytes(move, size, target.all_costs), target)
 
-    return tuple(tuple(price(source, goal) for goal in forms) for source in forms)
+    return tuple(tuple(price(source, goal) for goal in storages) for source in storages)

@@ -6,11 +6,11 @@ from typing import TypeAlias
 
 from layoutopt.algebra.sizes import vanishing
 from layoutopt.graph.model import Node
-from layoutopt.patterns import pattern
 from layoutopt.rules.registry import Rules, full_name, is_followed, is_understood, signatures
 from layoutopt.rules.signature import NotProvenError, Signature
-from layoutopt.targets.forms import PATTERNS, VARIANTS
+from layoutopt.targets.forms import VARIANTS
 from layoutopt.targets.target import Target
+from layoutopt.variants import group
 from layoutopt.variants.variant import Limits, Variant
 
 Way: TypeAlias = tuple[Variant | None, tuple[Signature, ...]]
@@ -21,7 +21,6 @@ class Repertoire:
     def __init__(self, rules: Rules, target: Target, limits: Limits, is_wary: bool) -> None:
         self.rules, self._limits, self._is_wary = rules, limits, is_wary
         offers = [(name, variant) for variant in VARIANTS for name in variant.of]
-        offers += [(f"{pattern.DOMAIN}.{p.name}", variant) for p in PATTERNS for variant in p.variants]
         self._variants: dict[str, list[Variant]] = {}
         self.bargain_types: set[str] = set()
         """The operators that may be worth rewriting for their own sake."""
@@ -29,7 +28,7 @@ class Repertoire:
             is_legal = target.forbidden.isdisjoint({*variant.introduces} - {name})
             if is_legal and (variant.family is None or target.uses(variant.family.name)):
                 self._variants.setdefault(name, []).append(variant)
-                if cost_of(variant, target) < 0 or not variant.of:
+                if cost_of(variant, target) < 0 or name.startswith(group.DOMAIN):
                     self.bargain_types.add(name.rpartition(".")[2])
 
     def ways(self, node: Node) -> list[Way]:

@@ -42,20 +42,20 @@ class Space:
         own = next((frame for frame, variant in self._variants.items() if variant is None), None)
         ignored = [slot for slot, labels in enumerate(own.signature.inputs) if labels == ANY_LAYOUT] if own else []
         ports = {slot: port for slot, port in enumerate(node.ports) if port and slot not in ignored}
-        forms = tuple(ports[slot].form(LOGICAL) if slot in ports else None for slot in range(len(node.ports)))
-        self.original = Candidate(forms, own, own.own_layout if own else ())
+        storages = tuple(ports[slot].storage(LOGICAL) if slot in ports else None for slot in range(len(node.ports)))
+        self.original = Candidate(storages, own, own.own_layout if own else ())
         self.slots = [slot for slot, port in ports.items() if not port.is_constant]
         """The operands whose layout has a price."""
         self.loose_slots = own.loose_slots() if own and own.long_axes <= MAX_AXES_FOR_EVERY_ORDER else set()
         self.is_rigid = own is not None and len(self._variants) == 1 and not own.loose_slots()
-        """Whether the form of any one operand decides all."""
-        self._rivals = {self._priced_forms(self.original): [self.original]}
+        """Whether the storage of any one operand decides all."""
+        self._rivals = {self._priced_storages(self.original): [self.original]}
         self._candidates: dict[tuple[Frame, Layout], Candidate | None] = {}
         self._matches: dict[tuple[int, Order, bool], list[Candidate]] = {}
 
-    def matching(self, slot: int, form: Order, *, every: bool = False) -> list[Candidate]:
-        """Candidates that have one operand's root in this form. With `every`, in all orders of the other axes."""
-        key = (slot, form, every)
+    def matching(self, slot: int, storage: Order, *, every: bool = False) -> list[Candidate]:
+        """Candidates that have one operand's root in this storage. With `every`, in all orders of the other axes."""
+        key = (slot, storage, every)
         if key not in self._matches:
             self._matches[key] = self._undominated(self._derive(*key))
         return self._matches[key]
@@ -64,7 +64,7 @@ class Space:
     def bargains(self) -> list[Candidate]:
         """Those that cost less than the node as it is, and so are worth a try where no Transpose arrives."""
         found = [self._candidate(frame, frame.own_layout) for frame in self._variants]
-        found += [c for slot in self.slots for c in self._derive(slot, self.original.forms[slot] or LOGICAL, False)]
+        found += [c for slot in self.slots for c in self._derive(slot, self.original.storages[slot] or LOGICAL, False)]
         return self._undominated([candidate for candidate in found if candidate and candidate.price < 0])
 
     @property
@@ -77,23 +77,23 @@ class Space:
         variant = self._variants[frame]
         return variant is None or variant.allowed(frame, layout, self._limits)
 
-    def _priced_forms(self, candidate: Candidate) -> tuple[Order | None, ...]:
-        return tuple(candidate.forms[slot] for slot in self.slots)
+    def _priced_storages(self, candidate: Candidate) -> tuple[Order | None, ...]:
+        return tuple(candidate.storages[slot] for slot in self.slots)
 
     def _undominated(self, found: list[Candidate]) -> list[Candidate]:
         """Each gives way to an earlier one that has the same layouts and costs no more."""
         kept = []
         for new in sorted(found, key=lambda c: (c.slowdown + c.price, c.disruption)):
-            rivals = self._rivals.setdefault(self._priced_forms(new), [])
+            rivals = self._rivals.setdefault(self._priced_storages(new), [])
             best = next((old for old in rivals if old.price <= new.price and old.slowdown <= new.slowdown), new)
             rivals += [] if best in rivals else [best]
             kept.append(best)
         return list(dict.fromkeys(kept))
 
-    def _derive(self, slot: int, form: Order, every: bool) -> list[Candidate]:
+    def _derive(self, slot: int, storage: Order, every: bool) -> list[Candidate]:
         port = self._node.ports[slot]
         assert port
-        order = orders.through(form, port.root_shape, orders.invert(port.perm)) if port.perm else form
+        order = orders.through(storage, port.root_shape, orders.invert(port.perm)) if port.perm else storage
         return [
             candidate
             for frame in self._variants
@@ -109,19 +109,23 @@ class Space:
 
     def _build(self, frame: Frame, layout: Layout) -> Candidate | None:
         ports, variant = self._node.ports, self._variants[frame]
-        changed = legality.operand_forms(frame, layout, ports, self._limits.max_rank)
+        changed = legality.operand_storages(frame, layout, ports, self._limits.max_rank)
         data = {slot: port.shape for slot in frame.operands if (port := ports[slot]) and not port.is_constant}
         moves_batch = any(legality.moves_batch(data[s], frame.order(s, layout), self._batch) for s in data)
         if changed is None or (moves_batch and not self._target.move_batch_axis):
             return None
-        forms = tuple(changed.get(slot, form) for slot, form in enumerate(self.original.forms))
+        storages = tuple(changed.get(slot, storage) for slot, storage in enumerate(self.original.storages))
         disruption = (variant.disruption(frame, layout) if variant else 1) + 2 * moves_batch
-        price = self._price(variant) + self._copies(forms) - self._copies(self.original.forms)
-        return Candidate(forms, frame, layout, variant, self._slowdown(frame, layout), price, disruption)
+        price = self._price(variant) + self._copies(storages) - self._copies(self.original.storages)
+        return Candidate(storages, frame, layout, variant, self._slowdown(frame, layout), price, disruption)
 
-    def _copies(self, forms: tuple[Order | None, ...]) -> int:
+    def _copies(self, storages: tuple[Order | None, ...]) -> int:
         """A second copy of a weight costs no time, so it weighs less than transposing it in each run would."""
-        copied = [port for port, form in zip(self._node.ports, forms, strict=True) if form and port and port.is_shared]
+        copied = [
+            port
+            for port, storage in zip(self._node.ports, storages, strict=True)
+            if storage and port and port.is_shared
+        ]
         return sum(sample(product(port.shape or ())) * port.element_bytes for port in copied) // 2
 
     def _slowdown(self, frame: Frame, layout: Layout) -> int:

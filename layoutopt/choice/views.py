@@ -23,7 +23,7 @@ class View(NamedTuple):
     dequantiser: Node | None = None
 
     @property
-    def own_form(self) -> Order:
+    def own_storage(self) -> Order:
         """How the root is stored in the view as the original has it."""
         return orders.from_vector(self.perm, self.root.shape) if self.perm and self.root.shape else LOGICAL
 

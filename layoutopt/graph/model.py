@@ -88,6 +88,12 @@ class Node:
         assert value is not None
         return value
 
+    def fed_by(self, *op_types: str) -> Node | None:
+        """The maker of the first input, if it is one of these operators and stands in the same scope."""
+        maker = value.producer if (value := self.input(0)) else None
+        is_fit = maker and maker.is_a(*op_types) and maker.scope is self.scope and maker.outputs[0] is value
+        return maker if is_fit and maker and maker.input(0) else None
+
     @property
     def result(self) -> Value:
         """The first output, where it is known to be there."""

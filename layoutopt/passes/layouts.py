@@ -1,4 +1,4 @@
-"""Chooses all layouts at once, and rewrites the graph if that gains anything."""
+"""Chooses all layouts at once, and rebuilds the graph if that gains anything."""
 
 import logging
 from contextlib import suppress
@@ -10,22 +10,21 @@ from layoutopt.graph.lifting import Lifting
 from layoutopt.passes.limits import count_forbidden
 from layoutopt.passes.runner import Fact, Work
 from layoutopt.passes.substituting import pinned_nodes
-from layoutopt.patterns.pattern import find_composites
-from layoutopt.rewrite import UnspellableError, rewrite
-from layoutopt.targets.forms import PATTERNS, VARIANTS
+from layoutopt.rebuilding import UnspellableError, rebuild
+from layoutopt.targets.forms import GROUPS, VARIANTS
+from layoutopt.variants.group import find_composites
 
 log = logging.getLogger(__name__)
 MAX_ROUNDS = 24
 
 
-def choose_with_patterns(work: Work) -> bool:
+def choose_with_groups(work: Work) -> bool:
     """A round in which each recognised group is one node. What stays as it was is open to the plain round."""
     options, composites = work.options, []
     if options.survey:
-        work.tally.offered.update(families(v for p in PATTERNS if find_composites(work.index, [p]) for v in p.variants))
+        work.tally.offered.update(group.family.name for group in GROUPS if find_composites(work.index, [group]))
     if options.strategy == "optimal":
-        wanted = [pattern for pattern in PATTERNS if any(map(options.target.uses, families(pattern.variants)))]
-        composites = find_composites(work.index, wanted)
+        composites = find_composites(work.index, [group for group in GROUPS if options.target.uses(group.family.name)])
     if not composites:
         return False
     lifting = Lifting(composites)
@@ -40,7 +39,7 @@ def choose_layouts(work: Work) -> bool:
     """If the best choice takes a Reshape that an empty tensor would break, such tensors keep their axes whole."""
     for is_wary in (False, True):
         with suppress(UnspellableError):
-            return _choose_and_rewrite(work, is_wary)
+            return _choose_and_rebuild(work, is_wary)
     return False
 
 
@@ -51,13 +50,13 @@ def plan_for(work: Work, is_wary: bool = False) -> Plan:
     return plan
 
 
-def _choose_and_rewrite(work: Work, is_wary: bool) -> bool:
+def _choose_and_rebuild(work: Work, is_wary: bool) -> bool:
     log.info("choosing layouts")
     options, tally = work.options, work.tally
     plan = work.plan = plan_for(work, is_wary)
     tally.optimal &= plan.optimal
     if options.survey:
-        reached = {name for node in plan.network.sites for name in (node.op_type, f"{node.domain}.{node.op_type}")}
+        reached = {name for node in plan.network.decisions for name in (node.op_type, f"{node.domain}.{node.op_type}")}
         off = [v for v in VARIANTS if v.family and not options.target.uses(v.family.name)]
         tally.offered.update(families(variant for variant in off if not reached.isdisjoint(variant.of)))
     if plan.gain <= 0:
@@ -67,11 +66,11 @@ def _choose_and_rewrite(work: Work, is_wary: bool) -> bool:
         return False
     log.info("rewriting the graph")
     log.debug("%d nodes change their layout, which saves a cost of %d", len(plan.changes), plan.gain)
-    rewritten = rewrite(plan)
-    if needed := sorted(count_forbidden(rewritten, options.target) - count_forbidden(work.graph, options.target)):
+    rebuilt = rebuild(plan)
+    if needed := sorted(count_forbidden(rebuilt, options.target) - count_forbidden(work.graph, options.target)):
         tally.note(f"more Transposes could go, but that takes {', '.join(needed)}, which the target forbids")
         tally.optimal = False
         return False
     tally.forms.update(families(candidate.variant for candidate in plan.changes.values()))
-    work.graph, work.rounds = rewritten, work.rounds + 1
+    work.graph, work.rounds = rebuilt, work.rounds + 1
     return True

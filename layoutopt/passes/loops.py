@@ -13,8 +13,8 @@ from layoutopt.graph.model import Graph, Node, Scope, Value
 from layoutopt.passes.interface import permuted_info
 from layoutopt.passes.layouts import plan_for
 from layoutopt.passes.runner import Fact, Pass, Work
-from layoutopt.passes.wrapping import wrap
-from layoutopt.rewrite import UnspellableError, rewrite
+from layoutopt.passes.wrappers import wrap
+from layoutopt.rebuilding import UnspellableError, rebuild
 
 _MOST_TRIALS = 8
 
@@ -37,14 +37,14 @@ def turn_loop_states(work: Work) -> bool:
             better = plan_for(trial)
             if better.gain > 0 and better.cost < cost:
                 with suppress(UnspellableError):
-                    work.graph = rewrite(better)
+                    work.graph = rebuild(better)
                     return True
     return False
 
 
 def _copy(plan: Plan, work: Work) -> Work:
     """It lacks the nodes that nothing reads, so its cost compares only with that of another copy."""
-    copy = Work(rewrite(replace(plan, changes={})), work.options, tally=work.tally)
+    copy = Work(rebuild(replace(plan, changes={})), work.options, tally=work.tally)
     Pass(wrap)(copy)  # calls that the model came with have been written out
     copy.establish(Fact.ALL)
     return copy

@@ -8,7 +8,7 @@ from layoutopt.algebra import orders
 from layoutopt.algebra.marks import read_mark
 from layoutopt.algebra.orders import LOGICAL, Order, PermuteVector
 from layoutopt.algebra.sizes import fixed, sample
-from layoutopt.choice.network import Network, Site
+from layoutopt.choice.network import Decision, Network
 from layoutopt.choice.plan import Plan
 from layoutopt.choice.prices import bytes_moved
 from layoutopt.domains.channels_last import DOMAIN as CHANNELS_LAST
@@ -89,8 +89,8 @@ def account_for(plan: Plan) -> tuple[list[Remaining], list[Suspect]]:
             )
             continue
         view = network.views[node.result]
-        before = _Search(network).upstream(view.root, view.own_form)
-        after = _Search(network).downstream(view.root, view.own_form)
+        before = _Search(network).upstream(view.root, view.own_storage)
+        after = _Search(network).downstream(view.root, view.own_storage)
         entries.append(entry_for(node, size, _sentence(before, after, view.root, view.perm), near=after.node))
         suspects += [side.suspect._replace(bytes=size) for side in (before, after) if side.suspect]
     return entries, suspects
@@ -101,8 +101,8 @@ class _Search:
 
     def __init__(self, network: Network) -> None:
         self._network = network
-        self._queue: deque[tuple[Site, int, Order]] = deque()
-        self._seen: set[Value | Site] = set()
+        self._queue: deque[tuple[Decision, int, Order]] = deque()
+        self._seen: set[Value | Decision] = set()
 
     def upstream(self, root: Value, wanted: Order) -> _Obstacle:
         self._seen.add(root)
@@ -112,45 +112,49 @@ class _Search:
         self._queue.append((*maker, wanted))
         return self._run() or _Obstacle(title_of(maker[0].node), maker[0].node, None, _DEARER, is_source=True)
 
-    def downstream(self, root: Value, form: Order) -> _Obstacle:
+    def downstream(self, root: Value, storage: Order) -> _Obstacle:
         self._seen.add(root)
         for export in self._network.exports.get(root, ()):
-            if export.form == form:
+            if export.storage == storage:
                 return self._at_an_output(export.value, export.scope, LOGICAL)
-        users = [(site, slot) for site, slot in self._network.users(root) if site.space.original.forms[slot] == form]
-        self._queue += [(site, slot, LOGICAL) for site, slot in users]
+        users = [
+            (decision, slot)
+            for decision, slot in self._network.users(root)
+            if decision.space.original.storages[slot] == storage
+        ]
+        self._queue += [(decision, slot, LOGICAL) for decision, slot in users]
         nearest = users[0][0].node if users else None
         return self._run() or _Obstacle(title_of(nearest) if nearest else "nothing", nearest, None, _DEARER)
 
     def _run(self) -> _Obstacle | None:
         while self._queue and len(self._seen) < _MAX_VISITS:
-            site, slot, form = self._queue.popleft()
-            if site in self._seen or site.space.original.forms[slot] == form:
+            decision, slot, storage = self._queue.popleft()
+            if decision in self._seen or decision.space.original.storages[slot] == storage:
                 continue
-            self._seen.add(site)
-            best = next(iter(site.space.matching(slot, form)), None)
+            self._seen.add(decision)
+            best = next(iter(decision.space.matching(slot, storage)), None)
             if best is None or best.slowdown:
-                obstacle = _at_a_node(site.node, self._network.repertoire.rules, is_only_slower=best is not None)
-                return obstacle._replace(is_source=slot >= len(site.node.inputs))
-            for other in site.space.slots:
-                root, new = site.roots[other], best.forms[other] or LOGICAL
-                if root and root not in self._seen and new != site.space.original.forms[other]:
+                obstacle = _at_a_node(decision.node, self._network.repertoire.rules, is_only_slower=best is not None)
+                return obstacle._replace(is_source=slot >= len(decision.node.inputs))
+            for other in decision.space.slots:
+                root, new = decision.roots[other], best.storages[other] or LOGICAL
+                if root and root not in self._seen and new != decision.space.original.storages[other]:
                     self._seen.add(root)
                     if boundary := self._cross(root, new):
                         return boundary
         return None
 
-    def _cross(self, root: Value, form: Order) -> _Obstacle | None:
+    def _cross(self, root: Value, storage: Order) -> _Obstacle | None:
         maker = self._network.maker(root)
-        if maker is None and form != LOGICAL:
-            return _at_the_boundary("input", root, root.scope, form)
-        self._queue += [(*end, form) for end in [maker, *self._network.users(root)] if end]
-        export = next((export for export in self._network.exports.get(root, ()) if export.form != form), None)
-        return export and self._at_an_output(export.value, export.scope, form)
+        if maker is None and storage != LOGICAL:
+            return _at_the_boundary("input", root, root.scope, storage)
+        self._queue += [(*end, storage) for end in [maker, *self._network.users(root)] if end]
+        export = next((export for export in self._network.exports.get(root, ()) if export.storage != storage), None)
+        return export and self._at_an_output(export.value, export.scope, storage)
 
-    def _at_an_output(self, value: Value, scope: Scope, root_form: Order) -> _Obstacle:
+    def _at_an_output(self, value: Value, scope: Scope, root_storage: Order) -> _Obstacle:
         root, perm, _ = self._network.views[value]
-        order = orders.through(root_form, root.shape or (), orders.invert(perm)) if perm else root_form
+        order = orders.through(root_storage, root.shape or (), orders.invert(perm)) if perm else root_storage
         return _at_the_boundary("output", value, scope, order)
 
 

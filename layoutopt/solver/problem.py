@@ -9,17 +9,17 @@ FORBIDDEN = math.inf
 
 class Use(NamedTuple):
     variable: int
-    forms: tuple[int, ...]
-    """The form that each of the variable's candidates makes or needs."""
+    storages: tuple[int, ...]
+    """The storage that each of the variable's candidates makes or needs."""
 
 
 class Shared(NamedTuple):
-    """Something made in one form. It pays once for each form that is needed, however many need that form."""
+    """Something made in one storage. It pays once for each storage that is needed, however many need that storage."""
 
     maker: Use
     users: tuple[Use, ...]
     prices: tuple[tuple[float, ...], ...]
-    """By the form made, then the form needed."""
+    """By the storage made, then the storage needed."""
 
 
 class Problem(NamedTuple):
@@ -34,6 +34,6 @@ class Problem(NamedTuple):
     def cost(self, choice: Sequence[int]) -> float:
         total: float = sum(costs[pick] for costs, pick in zip(self.costs, choice, strict=True))
         for maker, users, prices in self.shared:
-            row = prices[maker.forms[choice[maker.variable]]]
-            total += sum(row[form] for form in {use.forms[choice[use.variable]] for use in users})
+            row = prices[maker.storages[choice[maker.variable]]]
+            total += sum(row[storage] for storage in {use.storages[choice[use.variable]] for use in users})
         return total

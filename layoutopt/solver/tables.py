@@ -34,11 +34,11 @@ def tabulate(problem: Problem) -> tuple[list[Table], list[int], int]:
     ]
     for shared in problem.shared:
         uses = (shared.maker, *shared.users)
-        variables = sorted({use.variable for use in uses if len(use.forms) > 1})
+        variables = sorted({use.variable for use in uses if len(use.storages) > 1})
         if math.prod([sizes[variable] for variable in variables]) > SMALL_TABLE and len(variables) > 2:
             tables += _with_switches(shared, sizes, unit)
         elif variables:
-            local = tuple([(variables.index(v) if len(forms) > 1 else -1, forms) for v, forms in uses])
+            local = tuple([(variables.index(v) if len(storages) > 1 else -1, storages) for v, storages in uses])
             tables.append(Table(tuple(variables), _joint_costs(local, len(variables), shared.prices, unit)))
     return tables, sizes, unit
 
@@ -52,30 +52,32 @@ def _own_costs(costs: tuple[int, ...], ties: tuple[int, ...], unit: int) -> Cost
 def _joint_costs(
     uses: tuple[tuple[int, tuple[int, ...]], ...], rank: int, prices: tuple[tuple[float, ...], ...], unit: int
 ) -> Costs:
-    made, *needed = (np.reshape(forms, [-1 if axis == own else 1 for axis in range(rank)]) for own, forms in uses)
+    made, *needed = (np.reshape(storages, [-1 if axis == own else 1 for axis in range(rank)]) for own, storages in uses)
     price = np.array(prices, float) * unit
-    total: Costs = np.zeros(np.broadcast_shapes(made.shape, *(forms.shape for forms in needed)))
-    for form in range(len(prices)):
+    total: Costs = np.zeros(np.broadcast_shapes(made.shape, *(storages.shape for storages in needed)))
+    for storage in range(len(prices)):
         is_needed = np.zeros(total.shape, bool)
-        for forms in needed:
-            is_needed |= forms == form
-        total += np.where(is_needed, price[made, form], 0)
+        for storages in needed:
+            is_needed |= storages == storage
+        total += np.where(is_needed, price[made, storage], 0)
     return total
 
 
 def _with_switches(shared: Shared, sizes: list[int], unit: int) -> list[Table]:
-    """For many users: a new on-off variable per form says whether it is there, and all tables are pairs."""
+    """For many users: a new on-off variable per storage says whether it is there, and all tables are pairs."""
     tables = []
-    for form in sorted({form for use in shared.users for form in use.forms}):
+    for storage in sorted({storage for use in shared.users for storage in use.storages}):
         switch = len(sizes)
         sizes.append(2)
         tables.append(
-            _pair(shared.maker, switch, tuple([(0, shared.prices[f][form] * unit) for f in shared.maker.forms]))
+            _pair(shared.maker, switch, tuple([(0, shared.prices[f][storage] * unit) for f in shared.maker.storages]))
         )
         for use in shared.users:
-            if form in use.forms:
-                table = _pair(use, switch, tuple([(FORBIDDEN if needed == form else 0, 0) for needed in use.forms]))
-                tables.append(table._replace(is_switch=len(use.forms) > 1))
+            if storage in use.storages:
+                table = _pair(
+                    use, switch, tuple([(FORBIDDEN if needed == storage else 0, 0) for needed in use.storages])
+                )
+                tables.append(table._replace(is_switch=len(use.storages) > 1))
     return tables
 
 

@@ -1,13 +1,13 @@
-"""Finds the variants, patterns and substitutions, so that adding one takes its file alone."""
+"""Finds the variants, groups and substitutions, so that adding one takes its file alone."""
 
 import importlib
 import pkgutil
 from types import ModuleType
 from typing import TypeVar
 
-from layoutopt import patterns, substitutions, variants
-from layoutopt.patterns.pattern import Pattern
+from layoutopt import substitutions, variants
 from layoutopt.substitutions.substitution import Substitution
+from layoutopt.variants.group import Group
 from layoutopt.variants.hazards import HAZARDS
 from layoutopt.variants.variant import Family, Variant
 
@@ -21,13 +21,12 @@ def _defined_in(package: ModuleType, kind: type[Kind]) -> list[Kind]:
 
 
 VARIANTS = _defined_in(variants, Variant)
-PATTERNS = _defined_in(patterns, Pattern)
+GROUPS = _defined_in(variants, Group)
 SUBSTITUTIONS = _defined_in(substitutions, Substitution)
 FAMILIES: dict[str, Family] = {
     family.name: family
     for family in [
         *(variant.family for variant in VARIANTS),
-        *(variant.family for pattern in PATTERNS for variant in pattern.variants),
         *(substitution.family for substitution in SUBSTITUTIONS),
         *(hazard.family for hazard in HAZARDS),
     ]

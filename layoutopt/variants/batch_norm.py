@@ -7,7 +7,7 @@ from layoutopt.graph.dtypes import FLOATS
 from layoutopt.graph.model import Node, Value
 from layoutopt.rules.signature import Signature
 from layoutopt.variants.images import image_of, is_plain_float, with_calls
-from layoutopt.variants.variant import Family, Job, Limits, Variant
+from layoutopt.variants.variant import Emitter, Family, Limits, Variant
 
 _STATISTICS = (1, 2, 3, 4)
 
@@ -22,17 +22,17 @@ def _signatures(node: Node, own: Signature | None, limits: Limits) -> list[Signa
     return [Signature((labels,) * 5, (labels,), kernel="scale_and_shift", cut_shapes=shapes)]
 
 
-def _emit(job: Job) -> Value:
-    builder, x = job.builder, job.operand(0)
-    gain, shift, mean, variance = (job.operand(slot).array().astype(np.float64) for slot in _STATISTICS)
+def _emit(emitter: Emitter) -> Value:
+    builder, x = emitter.builder, emitter.operand(0)
+    gain, shift, mean, variance = (emitter.operand(slot).array().astype(np.float64) for slot in _STATISTICS)
     with np.errstate(all="ignore"):
-        gain = gain / np.sqrt(variance + job.node.attributes.get("epsilon", 1e-5))
+        gain = gain / np.sqrt(variance + emitter.node.attributes.get("epsilon", 1e-5))
         if x.dtype == TensorProto.FLOAT16:  # too few digits to take a large mean off afterwards
             x = builder.add("Sub", [x, builder.constant(builder.typed(mean, x.dtype), "mean")])
         else:
             shift = shift - mean * gain
         gains, shifts = (builder.constant(builder.typed(numbers, x.dtype), "affine") for numbers in (gain, shift))
-    return job.finish("Add", [builder.add("Mul", [x, gains]), shifts], job.result_shape)
+    return emitter.finish("Add", [builder.add("Mul", [x, gains]), shifts], emitter.result_shape)
 
 
 BATCH_NORM = Variant(

@@ -11,7 +11,7 @@ from layoutopt.rules.contractions import around_the_sum, data_slot
 from layoutopt.rules.frames import Frame, Layout
 from layoutopt.rules.signature import Signature
 from layoutopt.variants.products import after_the_sum, as_linear, is_quantised
-from layoutopt.variants.variant import Family, Job, Limits, Variant
+from layoutopt.variants.variant import Emitter, Family, Limits, Variant
 
 
 def _as_conv(node: Node, own: Signature | None, limits: Limits) -> list[Signature]:
@@ -36,14 +36,17 @@ def _is_an_image(frame: Frame, layout: Layout, limits: Limits) -> bool:
     return area != 1 and is_positive(area)
 
 
-def _emit(job: Job) -> Value:
-    data = data_slot(job.frame)
-    before, depth, space = around_the_sum(job.frame, job.layout)
-    if len(space) > min(3, job.limits.max_rank - 2):
+def _emit(emitter: Emitter) -> Value:
+    data = data_slot(emitter.frame)
+    before, depth, space = around_the_sum(emitter.frame, emitter.layout)
+    if len(space) > min(3, emitter.limits.max_rank - 2):
         space = (product(space),)
-    weight = job.frame.shape(1 - data, job.layout)
-    operands = [job.operand(data, (product(before), depth, *space)), job.operand(1 - data, weight + (1,) * len(space))]
-    return job.finish("Conv", operands, (product(before), weight[0], *space), kernel_shape=[1] * len(space))
+    weight = emitter.frame.shape(1 - data, emitter.layout)
+    operands = [
+        emitter.operand(data, (product(before), depth, *space)),
+        emitter.operand(1 - data, weight + (1,) * len(space)),
+    ]
+    return emitter.finish("Conv", operands, (product(before), weight[0], *space), kernel_shape=[1] * len(space))
 
 
 _TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16)

@@ -3,7 +3,7 @@
 from layoutopt.graph.model import Node, Value
 from layoutopt.rules.contractions import einsum_terms
 from layoutopt.rules.signature import Signature
-from layoutopt.variants.variant import Family, Job, Limits, Variant
+from layoutopt.variants.variant import Emitter, Family, Limits, Variant
 
 
 def _signatures(node: Node, own: Signature | None, limits: Limits) -> list[Signature]:
@@ -13,10 +13,10 @@ def _signatures(node: Node, own: Signature | None, limits: Limits) -> list[Signa
     return [Signature(inputs, (output,), whole="".join(inputs))]
 
 
-def _emit(job: Job) -> Value:
-    *inputs, output = (job.frame.labels(slot, job.layout) for slot in job.frame.operands)
-    operands = [job.operand(slot) for slot in range(len(inputs))]
-    return job.finish("Einsum", operands, job.result_shape, equation=f"{','.join(inputs)}->{output}")
+def _emit(emitter: Emitter) -> Value:
+    *inputs, output = (emitter.frame.labels(slot, emitter.layout) for slot in emitter.frame.operands)
+    operands = [emitter.operand(slot) for slot in range(len(inputs))]
+    return emitter.finish("Einsum", operands, emitter.result_shape, equation=f"{','.join(inputs)}->{output}")
 
 
 EINSUM_EQUATION = Variant(

@@ -5,7 +5,7 @@ from layoutopt.graph.model import Node, Value
 from layoutopt.rules.frames import Frame, Layout
 from layoutopt.rules.signature import Signature
 from layoutopt.variants.images import blocks, image_of, is_everywhere, is_stored, with_calls
-from layoutopt.variants.variant import Family, Job, Limits, Variant
+from layoutopt.variants.variant import Emitter, Family, Limits, Variant
 
 
 def _signatures(node: Node, own: Signature | None, limits: Limits) -> list[Signature]:
@@ -28,28 +28,30 @@ def _blocks(frame: Frame, layout: Layout) -> tuple[Size, Shape, Shape] | None:
     return (block[-1], counts, (*block[:-1], 1)) if channels == 1 else None
 
 
-def _emit(job: Job) -> list[Value | None]:
-    found, image, get = _blocks(job.frame, job.layout), image_of(job.node), job.node.attributes.get
+def _emit(emitter: Emitter) -> list[Value | None]:
+    found, image, get = _blocks(emitter.frame, emitter.layout), image_of(emitter.node), emitter.node.attributes.get
     assert found
     channels, counts, block = found
 
     def scaled(sizes: Shape) -> Shape:
         return tuple(size * block[axis % len(block)] for axis, size in enumerate(sizes))
 
-    width, _, *window = job.frame.operands[1].sizes.values()
-    pieces = [piece for piece in job.layout if piece.label in "c" + image.space]
+    width, _, *window = emitter.frame.operands[1].sizes.values()
+    pieces = [piece for piece in emitter.layout if piece.label in "c" + image.space]
     if image.channels_last:
         cut = max(at for at, piece in enumerate(pieces) if piece.label != "c") + 1
         pieces = pieces[cut:] + pieces[:cut]
-    layout = (*(piece for piece in job.layout if piece.label == "o"), *pieces)
+    layout = (*(piece for piece in emitter.layout if piece.label == "o"), *pieces)
     sizes = {"n": image.sizes["n"], "c": channels, **dict(zip(image.space, scaled(counts), strict=True))}
     inputs = [
-        job.operand(0, tuple(sizes[label] for label in image.labels())),
-        job.weight(1, layout, (width, channels, *scaled(tuple(window)))),
-        *([job.operand(2)] if job.node.input(2) else []),
+        emitter.operand(0, tuple(sizes[label] for label in image.labels())),
+        emitter.weight(1, layout, (width, channels, *scaled(tuple(window)))),
+        *([emitter.operand(2)] if emitter.node.input(2) else []),
     ]
     strides, pads = scaled(get("strides", [1] * len(block))), scaled(get("pads", []))
-    return job.repeat(inputs, job.result_shape, kernel_shape=scaled(tuple(window)), strides=strides, pads=pads or None)
+    return emitter.repeat(
+        inputs, emitter.result_shape, kernel_shape=scaled(tuple(window)), strides=strides, pads=pads or None
+    )
 
 
 FOCUS_STEM = Variant(

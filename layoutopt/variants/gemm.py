@@ -12,7 +12,7 @@ from layoutopt.graph.model import Node, Value
 from layoutopt.rules.contractions import K, N, around_the_sum, data_slot
 from layoutopt.rules.signature import Signature, shape_of
 from layoutopt.variants.products import as_linear, is_quantised
-from layoutopt.variants.variant import Family, Job, Limits, Variant
+from layoutopt.variants.variant import Emitter, Family, Limits, Variant
 
 
 def _signatures(node: Node, own: Signature | None, *, swapped: bool) -> list[Signature]:
@@ -67,25 +67,27 @@ def _flipped(plain: Signature, matrix: int, result: int, swapped: bool) -> list[
     return [plain._replace(fronts=(*data, *weight, *swap)) for data, weight in flips]
 
 
-def _emit(job: Job) -> Value:
-    data = data_slot(job.frame)
-    before, depth, after = around_the_sum(job.frame, job.layout)
-    rows, width = product(before + after), job.frame.operands[1 - data].sizes[N]
-    flip_data, flip_matrix, swap = (bool(job.frame.operands[s].front) for s in (data, 1 - data, job.frame.first_output))
-    operands = [job.operand(data, (depth, rows) if flip_data else (rows, depth)), job.operand(1 - data)]
+def _emit(emitter: Emitter) -> Value:
+    data = data_slot(emitter.frame)
+    before, depth, after = around_the_sum(emitter.frame, emitter.layout)
+    rows, width = product(before + after), emitter.frame.operands[1 - data].sizes[N]
+    flip_data, flip_matrix, swap = (
+        bool(emitter.frame.operands[s].front) for s in (data, 1 - data, emitter.frame.first_output)
+    )
+    operands = [emitter.operand(data, (depth, rows) if flip_data else (rows, depth)), emitter.operand(1 - data)]
     flips = [flip_data, flip_matrix]
     if swap:
         operands, flips = operands[::-1], [not flip for flip in flips[::-1]]
-    if job.node.input(2):
-        operands.append(job.operand(2))
-    elif job.builder.opset < 11:
-        operands.append(job.builder.scalar(0, operands[0].dtype, "zero"))
-    attributes = {name: value for name, value in job.node.attributes.values.items() if name in ("alpha", "beta")}
-    if swap and job.node.input(2) and _beta(job.node) != 1:  # MNN gets `beta` wrong on a bias per row
+    if emitter.node.input(2):
+        operands.append(emitter.operand(2))
+    elif emitter.builder.opset < 11:
+        operands.append(emitter.builder.scalar(0, operands[0].dtype, "zero"))
+    attributes = {name: value for name, value in emitter.node.attributes.values.items() if name in ("alpha", "beta")}
+    if swap and emitter.node.input(2) and _beta(emitter.node) != 1:  # MNN gets `beta` wrong on a bias per row
         bias = operands[2].array()
-        operands[2] = job.builder.constant((bias * attributes.pop("beta")).astype(bias.dtype), "bias")
+        operands[2] = emitter.builder.constant((bias * attributes.pop("beta")).astype(bias.dtype), "bias")
     attributes |= {name: 1 for name, flip in zip(("transA", "transB"), flips, strict=True) if flip}
-    return job.finish("Gemm", operands, (width, rows) if swap else (rows, width), **attributes)
+    return emitter.finish("Gemm", operands, (width, rows) if swap else (rows, width), **attributes)
 
 
 GEMM = Variant(

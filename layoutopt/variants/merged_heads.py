@@ -3,7 +3,7 @@
 from layoutopt.algebra.sizes import Shape, quotient
 from layoutopt.graph.model import Node, Value
 from layoutopt.rules.signature import NotProvenError, Signature, shape_of
-from layoutopt.variants.variant import Family, Job, Limits, Variant
+from layoutopt.variants.variant import Emitter, Family, Limits, Variant
 
 # The attribute that counts each input's heads when they are merged.
 _COUNTS = {"Attention": ("q_num_heads", "kv_num_heads", "kv_num_heads"), "RotaryEmbedding": ("num_heads",)}
@@ -31,14 +31,14 @@ def _cut(shape: Shape, heads: int) -> Shape:
     return (*shape[:2], heads, size)
 
 
-def _emit(job: Job) -> list[Value | None]:
-    counts, is_merging = _COUNTS[job.node.op_type], not job.frame.signature.cut_shapes
-    shapes = {slot: job.frame.shape(slot, job.layout) for slot in job.frame.operands}
+def _emit(emitter: Emitter) -> list[Value | None]:
+    counts, is_merging = _COUNTS[emitter.node.op_type], not emitter.frame.signature.cut_shapes
+    shapes = {slot: emitter.frame.shape(slot, emitter.layout) for slot in emitter.frame.operands}
     heads = {name: shapes[slot][2] if is_merging else None for slot, name in enumerate(counts)}
     if is_merging:
         shapes = {slot: (*shape[:2], shape[2] * shape[3]) for slot, shape in shapes.items()}
-    inputs = [value and job.operand(slot, shapes.get(slot)) for slot, value in enumerate(job.node.inputs)]
-    return job.repeat(inputs, shapes[job.frame.first_output], **heads)
+    inputs = [value and emitter.operand(slot, shapes.get(slot)) for slot, value in enumerate(emitter.node.inputs)]
+    return emitter.repeat(inputs, shapes[emitter.frame.first_output], **heads)
 
 
 MERGED_HEADS = Variant(

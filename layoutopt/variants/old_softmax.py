@@ -4,7 +4,7 @@ from layoutopt.graph.dtypes import FLOATS
 from layoutopt.graph.model import Node, Value
 from layoutopt.rules.signature import FirstOf, Signature
 from layoutopt.variants.images import is_plain_float
-from layoutopt.variants.variant import Family, Job, Limits, Variant
+from layoutopt.variants.variant import Emitter, Family, Limits, Variant
 
 
 def _signatures(node: Node, own: Signature | None, limits: Limits) -> list[Signature]:
@@ -14,14 +14,14 @@ def _signatures(node: Node, own: Signature | None, limits: Limits) -> list[Signa
     return [Signature(own.inputs, own.outputs, kernel="softmax_formula", works_on=labels) for labels in trailing]
 
 
-def _emit(job: Job) -> Value:
-    builder, axes, x = job.builder, job.working_axes, job.operand(0)
+def _emit(emitter: Emitter) -> Value:
+    builder, axes, x = emitter.builder, emitter.working_axes, emitter.operand(0)
     shifted = builder.add("Sub", [x, builder.on_axes("ReduceMax", x, axes)])
     powers = builder.add("Exp", [shifted])
     total = builder.on_axes("ReduceSum", powers, axes)
-    if job.node.op_type == "Softmax":
-        return job.finish("Div", [powers, total], job.result_shape)
-    return job.finish("Sub", [shifted, builder.add("Log", [total])], job.result_shape)
+    if emitter.node.op_type == "Softmax":
+        return emitter.finish("Div", [powers, total], emitter.result_shape)
+    return emitter.finish("Sub", [shifted, builder.add("Log", [total])], emitter.result_shape)
 
 
 OLD_SOFTMAX = Variant(

@@ -10,7 +10,7 @@ from layoutopt.rules.frames import Frame, Layout
 from layoutopt.rules.signature import Signature
 from layoutopt.variants.images import blocks, is_plain_float
 from layoutopt.variants.products import as_linear
-from layoutopt.variants.variant import Family, Job, Limits, Variant
+from layoutopt.variants.variant import Emitter, Family, Limits, Variant
 
 
 def _signatures(node: Node, own: Signature | None, limits: Limits) -> list[Signature]:
@@ -38,24 +38,30 @@ def _patches(frame: Frame, layout: Layout, limits: Limits) -> tuple[Size, Shape,
     return (patch[-1], counts, (*patch[:-1], 1)) if channels == 1 else None
 
 
-def _emit(job: Job) -> Value:
-    found, channels_last = _patches(job.frame, job.layout, job.limits), "Conv" in job.limits.channels_last
+def _emit(emitter: Emitter) -> Value:
+    found, channels_last = (
+        _patches(emitter.frame, emitter.layout, emitter.limits),
+        "Conv" in emitter.limits.channels_last,
+    )
     assert found
     channels, counts, patch = found
-    batch, width = job.frame.operands[0].sizes.get(job.frame.signature.whole, 1), job.frame.operands[1].sizes[N]
+    batch, width = (
+        emitter.frame.operands[0].sizes.get(emitter.frame.signature.whole, 1),
+        emitter.frame.operands[1].sizes[N],
+    )
     pixels = [count * size for count, size in zip(counts, patch, strict=True)]
-    sizes = job.frame.operands[0].sizes
-    pieces = [piece for piece in job.layout if piece.label == K or (piece.label != N and sizes[piece.label] != 1)]
+    sizes = emitter.frame.operands[0].sizes
+    pieces = [piece for piece in emitter.layout if piece.label == K or (piece.label != N and sizes[piece.label] != 1)]
     if channels_last:
         cut = max(at for at, piece in enumerate(pieces) if piece.label != K) + 1
         pieces = pieces[cut:] + pieces[:cut]
-    layout = (*(piece for piece in job.layout if piece.label == N), *pieces)
+    layout = (*(piece for piece in emitter.layout if piece.label == N), *pieces)
     inputs = [
-        job.operand(0, (batch, *pixels, channels) if channels_last else (batch, channels, *pixels)),
-        job.weight(1, layout, (width, channels, *patch)),
+        emitter.operand(0, (batch, *pixels, channels) if channels_last else (batch, channels, *pixels)),
+        emitter.weight(1, layout, (width, channels, *patch)),
     ]
     shape = (batch, *counts, width) if channels_last else (batch, width, *counts)
-    result = job.finish("Conv", inputs, shape, kernel_shape=patch, strides=patch)
+    result = emitter.finish("Conv", inputs, shape, kernel_shape=patch, strides=patch)
     if channels_last and result.producer:
         make_call(result.producer, len(shape))
     return result

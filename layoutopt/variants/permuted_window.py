@@ -3,7 +3,7 @@
 from layoutopt.graph.model import Node, Value
 from layoutopt.rules.signature import Signature, shape_of
 from layoutopt.variants.images import Image, image_of, is_stored, with_calls
-from layoutopt.variants.variant import Family, Job, Limits, Variant
+from layoutopt.variants.variant import Emitter, Family, Limits, Variant
 
 # The slot of the kernel, and those of the vectors with an element per output channel.
 _CONVOLUTIONS = {"Conv": (1, [2]), "ConvTranspose": (1, [2]), "ConvInteger": (1, [3]), "QLinearConv": (3, [4, 5, 8])}
@@ -43,20 +43,22 @@ def _channels(node: Node, image: Image, kernel: int) -> tuple[str, str, str]:
     return "o", "cu" if is_transposed else "ou", "co"
 
 
-def _emit(job: Job) -> list[Value | None]:
-    node, image = job.node, image_of(job.node)
+def _emit(emitter: Emitter) -> list[Value | None]:
+    node, image = emitter.node, image_of(emitter.node)
     kernel = _CONVOLUTIONS[image.op_type][0] if image.op_type in _CONVOLUTIONS else None
-    inputs = [_kernel(job, slot) if slot == kernel else v and job.operand(slot) for slot, v in enumerate(node.inputs)]
-    axes = [image.space.index(label) for label in job.frame.labels(0, job.layout) if label in image.space]
+    inputs = [
+        _kernel(emitter, slot) if slot == kernel else v and emitter.operand(slot) for slot, v in enumerate(node.inputs)
+    ]
+    axes = [image.space.index(label) for label in emitter.frame.labels(0, emitter.layout) if label in image.space]
     picks = dict.fromkeys(_PER_AXIS, axes) | {"pads": axes + [axis + len(axes) for axis in axes]}
     changes = {name: [old[at] for at in picks[name]] for name in picks if (old := node.attributes.get(name))}
-    return job.repeat(inputs, job.result_shape, **changes)
+    return emitter.repeat(inputs, emitter.result_shape, **changes)
 
 
-def _kernel(job: Job, slot: int) -> Value:
-    first, second, *_ = job.frame.operands[slot].sizes
-    layout = tuple(sorted(job.layout, key=lambda piece: (piece.label != first, piece.label != second)))
-    return job.weight(slot, layout, job.frame.shape(slot, layout))
+def _kernel(emitter: Emitter, slot: int) -> Value:
+    first, second, *_ = emitter.frame.operands[slot].sizes
+    layout = tuple(sorted(emitter.layout, key=lambda piece: (piece.label != first, piece.label != second)))
+    return emitter.weight(slot, layout, emitter.frame.shape(slot, layout))
 
 
 PERMUTED_WINDOW = Variant(

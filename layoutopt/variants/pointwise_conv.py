@@ -5,7 +5,7 @@ from layoutopt.graph.dtypes import FLOATS
 from layoutopt.graph.model import Node, Value
 from layoutopt.rules.signature import Signature, shape_of
 from layoutopt.variants.images import image_of, is_everywhere, is_plain_float, with_calls
-from layoutopt.variants.variant import Family, Job, Limits, Variant
+from layoutopt.variants.variant import Emitter, Family, Limits, Variant
 
 
 def _signatures(node: Node, own: Signature | None, limits: Limits) -> list[Signature]:
@@ -19,20 +19,20 @@ def _signatures(node: Node, own: Signature | None, limits: Limits) -> list[Signa
     return [signature._replace(grouping=f"(n{image.space}[(o)(c)])", kernel="conv_product", works_on="c")]
 
 
-def _emit(job: Job) -> Value:
-    labels, sizes = zip(*job.frame.axes(0, job.layout), strict=True)
-    at, (width, depth) = labels.index("c"), job.frame.shape(1, job.layout)
+def _emit(emitter: Emitter) -> Value:
+    labels, sizes = zip(*emitter.frame.axes(0, emitter.layout), strict=True)
+    at, (width, depth) = labels.index("c"), emitter.frame.shape(1, emitter.layout)
     before, after = sizes[:at], product(sizes[at + 1 :])
     if after == 1:
-        layout = tuple(sorted(job.layout, key=lambda piece: piece.label != "c"))
-        operands, ends = [job.operand(0, (*before, depth)), job.weight(1, layout, (depth, width))], [width]
+        layout = tuple(sorted(emitter.layout, key=lambda piece: piece.label != "c"))
+        operands, ends = [emitter.operand(0, (*before, depth)), emitter.weight(1, layout, (depth, width))], [width]
     else:
-        operands, ends = [job.operand(1), job.operand(0, (*before, depth, after))], [width, after]
+        operands, ends = [emitter.operand(1), emitter.operand(0, (*before, depth, after))], [width, after]
     shape = (*before, *ends)
-    if not job.node.input(2):
-        return job.finish("MatMul", operands, shape)
-    bias = job.operand(2, (width, 1)[: len(ends)])
-    return job.finish("Add", [job.builder.add("MatMul", operands, shape=shape), bias], shape)
+    if not emitter.node.input(2):
+        return emitter.finish("MatMul", operands, shape)
+    bias = emitter.operand(2, (width, 1)[: len(ends)])
+    return emitter.finish("Add", [emitter.builder.add("MatMul", operands, shape=shape), bias], shape)
 
 
 POINTWISE_CONV = Variant(

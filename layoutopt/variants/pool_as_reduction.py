@@ -4,7 +4,7 @@ from layoutopt.graph.dtypes import FLOATS
 from layoutopt.graph.model import Node, Value
 from layoutopt.rules.signature import Signature
 from layoutopt.variants.images import image_of, is_everywhere, is_plain_float, with_calls
-from layoutopt.variants.variant import Family, Job, Limits, Variant
+from layoutopt.variants.variant import Emitter, Family, Limits, Variant
 
 _POOLS = ("AveragePool", "MaxPool", "LpPool")
 _REDUCTIONS = {"AveragePool": "ReduceMean", "MaxPool": "ReduceMax", "LpPool1": "ReduceL1", "LpPool2": "ReduceL2"}
@@ -28,12 +28,14 @@ def _signatures(node: Node, own: Signature | None, limits: Limits) -> list[Signa
     return [Signature((labels,), (labels,), collapsed=image.space, kernel="pool_reduction", works_on=image.space)]
 
 
-def _emit(job: Job) -> Value:
-    op_type = _reduction(job.node)
+def _emit(emitter: Emitter) -> Value:
+    op_type = _reduction(emitter.node)
     assert op_type
-    if job.builder.opset < 18:
-        return job.finish(op_type, [job.operand(0)], job.result_shape, axes=job.working_axes)
-    return job.finish(op_type, [job.operand(0), job.builder.integers(job.working_axes, "axes")], job.result_shape)
+    if emitter.builder.opset < 18:
+        return emitter.finish(op_type, [emitter.operand(0)], emitter.result_shape, axes=emitter.working_axes)
+    return emitter.finish(
+        op_type, [emitter.operand(0), emitter.builder.integers(emitter.working_axes, "axes")], emitter.result_shape
+    )
 
 
 POOL_AS_REDUCTION = Variant(

@@ -2,7 +2,7 @@
 
 from layoutopt.graph.model import Node, Value
 from layoutopt.rules.signature import Signature, labels_of
-from layoutopt.variants.variant import Family, Job, Limits, Variant
+from layoutopt.variants.variant import Emitter, Family, Limits, Variant
 
 
 def _signatures(node: Node, own: Signature | None, limits: Limits) -> list[Signature]:
@@ -13,9 +13,11 @@ def _signatures(node: Node, own: Signature | None, limits: Limits) -> list[Signa
     return [Signature((labels,), (labels,), whole=labels, grouping=f"[{flipped}]")]
 
 
-def _emit(job: Job) -> list[Value | None]:
-    inputs = [value and job.operand(slot) for slot, value in enumerate(job.node.inputs)]
-    return job.repeat(inputs, job.result_shape, channels_last=int(not job.node.attributes.get("channels_last")))
+def _emit(emitter: Emitter) -> list[Value | None]:
+    inputs = [value and emitter.operand(slot) for slot, value in enumerate(emitter.node.inputs)]
+    return emitter.repeat(
+        inputs, emitter.result_shape, channels_last=int(not emitter.node.attributes.get("channels_last"))
+    )
 
 
 QUANTISED_POOL = Variant(

@@ -10,7 +10,7 @@ from layoutopt.graph.model import Node, Value
 from layoutopt.rules.signature import Signature
 from layoutopt.variants.images import image_of, is_plain_float, with_calls
 from layoutopt.variants.normalising import INTRODUCES, normalised
-from layoutopt.variants.variant import Family, Job, Limits, Variant
+from layoutopt.variants.variant import Emitter, Family, Limits, Variant
 
 
 def _signatures(node: Node, own: Signature | None, limits: Limits) -> list[Signature]:
@@ -37,13 +37,13 @@ def _signatures(node: Node, own: Signature | None, limits: Limits) -> list[Signa
     return [Signature((labels,) * 3, (labels,), kernel="group_statistics", works_on=within, cut_shapes=shapes)]
 
 
-def _emit(job: Job) -> Value:
-    x, gain, shift = normalised(job, centred=True), job.node.operand(1), job.node.operand(2)
+def _emit(emitter: Emitter) -> Value:
+    x, gain, shift = normalised(emitter, centred=True), emitter.node.operand(1), emitter.node.operand(2)
     if not _is_all(gain, 1):
-        x = job.builder.add("Mul", [x, job.operand(1)])
+        x = emitter.builder.add("Mul", [x, emitter.operand(1)])
     if not _is_all(shift, 0):
-        x = job.builder.add("Add", [x, job.operand(2)])
-    return job.adopt(x)
+        x = emitter.builder.add("Add", [x, emitter.operand(2)])
+    return emitter.adopt(x)
 
 
 def _is_all(value: Value, number: int) -> bool:

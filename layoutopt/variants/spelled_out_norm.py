@@ -4,7 +4,7 @@ from layoutopt.graph.dtypes import FLOATS
 from layoutopt.graph.model import Node, Value
 from layoutopt.rules.signature import Signature
 from layoutopt.variants.normalising import INTRODUCES, normalised
-from layoutopt.variants.variant import Family, Job, Limits, Variant
+from layoutopt.variants.variant import Emitter, Family, Limits, Variant
 
 
 def _signatures(node: Node, own: Signature | None, limits: Limits) -> list[Signature]:
@@ -14,12 +14,14 @@ def _signatures(node: Node, own: Signature | None, limits: Limits) -> list[Signa
     return [Signature(own.inputs[:1] * 3, own.outputs[:1], works_on=own.works_on)]
 
 
-def _emit(job: Job) -> Value:
-    builder, node = job.builder, job.node
-    x = normalised(job, centred=node.op_type == "LayerNormalization")
+def _emit(emitter: Emitter) -> Value:
+    builder, node = emitter.builder, emitter.node
+    x = normalised(emitter, centred=node.op_type == "LayerNormalization")
     if not node.input(2):
-        return job.finish("Mul", [x, job.operand(1)], job.result_shape)
-    return job.finish("Add", [builder.add("Mul", [x, job.operand(1)]), job.operand(2)], job.result_shape)
+        return emitter.finish("Mul", [x, emitter.operand(1)], emitter.result_shape)
+    return emitter.finish(
+        "Add", [builder.add("Mul", [x, emitter.operand(1)]), emitter.operand(2)], emitter.result_shape
+    )
 
 
 SPELLED_OUT_NORM = Variant(

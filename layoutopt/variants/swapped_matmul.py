@@ -3,7 +3,7 @@
 from layoutopt.graph.model import Node, Value
 from layoutopt.rules.signature import Signature
 from layoutopt.variants.products import as_linear, is_quantised
-from layoutopt.variants.variant import Family, Job, Limits, Variant
+from layoutopt.variants.variant import Emitter, Family, Limits, Variant
 
 
 def _signatures(node: Node, own: Signature | None, limits: Limits) -> list[Signature]:
@@ -14,8 +14,8 @@ def _signatures(node: Node, own: Signature | None, limits: Limits) -> list[Signa
     return [as_linear(node, own).with_weight_last] if "A" in (own.inputs[1] or "") else []
 
 
-def _emit(job: Job) -> Value:
-    return job.finish("MatMul", [job.operand(1), job.operand(0)], job.result_shape)
+def _emit(emitter: Emitter) -> Value:
+    return emitter.finish("MatMul", [emitter.operand(1), emitter.operand(0)], emitter.result_shape)
 
 
 SWAPPED_MATMUL = Variant(

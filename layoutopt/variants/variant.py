@@ -33,7 +33,7 @@ class Limits(NamedTuple):
     forbidden: frozenset[str]
 
 
-class Job(Protocol):
+class Emitter(Protocol):
     """One node to write, in the layout that was chosen for it."""
 
     node: Node
@@ -75,11 +75,11 @@ class Job(Protocol):
 class Variant:
     family: Family | None
     """None only if it brings in nothing but Reshapes, so that nobody would switch it off."""
-    of: tuple[str, ...] = ()
-    """The operators that it can stand for, each with its domain if it has one. A pattern's variants leave this out."""
+    of: tuple[str, ...]
+    """The operators that it can stand for, each with its domain if it has one."""
     signatures: Callable[[Node, Signature | None, Limits], Sequence[Signature]]
     """How the axes correspond when the node is written so. It gets the rule's own signature, if there is one."""
-    emit: Callable[[Job], Value | Sequence[Value | None]]
+    emit: Callable[[Emitter], Value | Sequence[Value | None]]
     introduces: tuple[str, ...]
     """The engine holds these against the target's `forbidden`."""
     allowed: Callable[[Frame, Layout, Limits], bool] = lambda frame, layout, limits: True

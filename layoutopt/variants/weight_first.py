@@ -5,19 +5,19 @@ from layoutopt.graph.model import Node, Value
 from layoutopt.rules.contractions import around_the_sum, data_slot
 from layoutopt.rules.signature import Signature
 from layoutopt.variants.products import after_the_sum, as_linear, is_quantised
-from layoutopt.variants.variant import Family, Job, Limits, Variant
+from layoutopt.variants.variant import Emitter, Family, Limits, Variant
 
 
 def _signatures(node: Node, own: Signature | None, limits: Limits) -> list[Signature]:
     return [] if is_quantised(node) else [as_linear(node, own).with_weight_first]
 
 
-def _emit(job: Job) -> Value:
-    data = data_slot(job.frame)
-    before, depth, after = around_the_sum(job.frame, job.layout)
-    weight = job.operand(1 - data)
-    operands = [weight, job.operand(data, (*before, depth, product(after)))]
-    return job.finish("MatMul", operands, (*before, *(weight.shape or ())[:-1], product(after)))
+def _emit(emitter: Emitter) -> Value:
+    data = data_slot(emitter.frame)
+    before, depth, after = around_the_sum(emitter.frame, emitter.layout)
+    weight = emitter.operand(1 - data)
+    operands = [weight, emitter.operand(data, (*before, depth, product(after)))]
+    return emitter.finish("MatMul", operands, (*before, *(weight.shape or ())[:-1], product(after)))
 
 
 WEIGHT_FIRST = Variant(

@@ -22,7 +22,7 @@ class Point(NamedTuple):
     y: int
 
 
-class Placement(NamedTuple):
+class Arrangement(NamedTuple):
     centres: dict[int, Point]
     routes: dict[Arrow, list[Point]]
     """From centre to centre, with a point in each row between."""
@@ -30,7 +30,7 @@ class Placement(NamedTuple):
     height: int
 
 
-def place(boxes: int, arrows: Iterable[Arrow]) -> Placement:
+def place(boxes: int, arrows: Iterable[Arrow]) -> Arrangement:
     """Data flows downwards. Parts that no arrow connects stand below each other."""
     flow: nx.DiGraph[int] = nx.DiGraph()
     flow.add_nodes_from(range(boxes))
@@ -51,7 +51,7 @@ def place(boxes: int, arrows: Iterable[Arrow]) -> Placement:
     points = {v: Point(round(across[v] - left), top + at * _ROW) for at, row in enumerate(rows) for v in row}
     width = max((point.x + _width(vertex) // 2 for vertex, point in points.items()), default=0) + _MARGIN
     routes = {arrow: [points[vertex] for vertex in path] for arrow, path in paths.items()}
-    return Placement({box: points[box] for box in flow}, routes, width, 2 * top + (len(rows) - 1) * _ROW)
+    return Arrangement({box: points[box] for box in flow}, routes, width, 2 * top + (len(rows) - 1) * _ROW)
 
 
 def _rows(flow: "nx.DiGraph[int]") -> dict[int, int]:

@@ -1,14 +1,14 @@
 """What the steps that differ, and those that agree, say about the outputs."""
 
 from layoutopt.verification.judging.pair import Pair
-from layoutopt.verification.judging.steps import Finding
+from layoutopt.verification.judging.steps import TwinCheck
 from layoutopt.verification.judging.twins import made_alike
 from layoutopt.verification.running.program import MOVERS, Program
 
 
 def faults(
-    pair: Pair, steps: list[Finding], trusts_names: bool, failing: set[str], doubtful: set[str], blind: set[str]
-) -> list[Finding]:
+    pair: Pair, steps: list[TwinCheck], trusts_names: bool, failing: set[str], doubtful: set[str], blind: set[str]
+) -> list[TwinCheck]:
     """The steps that differ. Without marks, only those that no later tensor shows to be harmless.
 
     The sets are of outputs. A tensor may rightly differ where other operators follow it, as when a scale is folded in.
@@ -26,7 +26,7 @@ def faults(
     return [step for step in differing if step.twin.name in unexplained]
 
 
-def vouched_for(a: Program, steps: list[Finding], faults: list[Finding], blind: set[str]) -> set[str]:
+def vouched_for(a: Program, steps: list[TwinCheck], faults: list[TwinCheck], blind: set[str]) -> set[str]:
     """A blind output counts as checked if the last tensors before it that could have differed did not."""
     compared = {step.twin.original for step in steps} - {step.twin.original for step in faults}
     telling = {step.twin.original for step in steps if step.is_telling and not step.problem} - blind

@@ -17,7 +17,7 @@ from layoutopt.verification.running.runner import Runner
 
 log = logging.getLogger(__name__)
 
-Outcome = dict[str, Closeness] | RunError
+EdgeResult = dict[str, Closeness] | RunError
 _PATIENCE, _LEAST_PATIENCE_SECONDS = 20, 10  # a run that takes so many times the longest so far is taken to hang
 _MOST_RETRIES = 4  # each takes a new process
 
@@ -29,7 +29,7 @@ def find_edges(reference: Reference, child: ReferenceChild) -> list[Trial]:
     return edge_trials(reference.session, reference.sizer, reference.trials[0].draw)
 
 
-def outcomes_at_edges(pair: Pair, trials: list[Trial], child: ReferenceChild) -> Iterator[tuple[Trial, Outcome]]:
+def outcomes_at_edges(pair: Pair, trials: list[Trial], child: ReferenceChild) -> Iterator[tuple[Trial, EdgeResult]]:
     """`pair` runs in the child. Trials are left out where onnxruntime's answer for the first model is an accident."""
     session, retries = Runner(pair.b, pair.a.outputs), _MOST_RETRIES
     for trial in trials:
@@ -56,7 +56,7 @@ def located(difference: Difference, trial: Trial) -> Difference:
     return replace(difference, reason=f"{difference.reason}, at {', '.join(listing[:4])}{more}", input_shapes=shapes)
 
 
-def _outcome(pair: Pair, session: Runner, trial: Trial) -> Outcome:
+def _outcome(pair: Pair, session: Runner, trial: Trial) -> EdgeResult:
     try:
         return pair.judge_outputs(trial.outputs, session.run(pair.feeds_for_b(trial.draw.feeds())))
     except RunError as error:

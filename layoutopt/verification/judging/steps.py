@@ -35,7 +35,7 @@ _FLOAT = onnx.TensorProto.FLOAT
 
 
 @dataclass(frozen=True)
-class Finding:
+class TwinCheck:
     """`is_telling`: the tensor moves with the input, so that its agreeing means something."""
 
     twin: Twin
@@ -59,7 +59,7 @@ class Stepper:
         twins |= {name: pair.output_twin(name) for name in a.outputs}
         self._twins = sorted(twins.values(), key=lambda twin: b.positions.get(twin.name, -1))
 
-    def compare(self, trial: Trial, failing: Iterable[str]) -> list[Finding]:
+    def compare(self, trial: Trial, failing: Iterable[str]) -> list[TwinCheck]:
         """All steps, in the second model's order. `failing` are the outputs that differed when the models ran whole."""
         log.info("comparing %d tensors step by step", len(self._twins))
         pair, feeds = self._pair, trial.draw.feeds()
@@ -78,7 +78,7 @@ class Stepper:
         operands = [_operands(pair.b, batch, forcible) for batch in batches]
         stages = [self._wanted(batch, read) for batch, read in zip(batches, operands, strict=True)]
         references = self._references(stages, feeds, trial.other_feeds() if self._asks_what_moves else None)
-        findings: list[Finding] = []
+        checks: list[TwinCheck] = []
         for batch, read, (want, telling) in zip(batches, operands, references, strict=True):
             forced = {twin.name: twin.arrange(want[twin.original], shapes[twin.name]) for twin in read}
             scores = [node.input[0] for twin in batch if (node := choices.chooser(pair.b, twin.name))]
@@ -89,8 +89,8 @@ class Stepper:
                 sway = Sway(pair.a, [twin.original for twin in differing], given, feeds)
                 second = {t: sway.judge(t, got[t.name], tolerances.get(t.name, Tolerance())) for t in differing}
                 judged |= {twin: closeness for twin, closeness in second.items() if not closeness.problem}
-            findings += [Finding(t, c.problem, t.original in telling, c.is_doubtful) for t, c in judged.items()]
-        return findings
+            checks += [TwinCheck(t, c.problem, t.original in telling, c.is_doubtful) for t, c in judged.items()]
+        return checks
 
     def _is_smooth(self, output: str) -> bool:
         """Rounding seldom moves a float32 output with nothing coarser before it, so its steps are held tighter."""

@@ -14,22 +14,22 @@ from layoutopt.graph.builder import Builder
 from layoutopt.graph.matching import RESHAPES
 from layoutopt.graph.model import Graph, Node, Scope, Value
 from layoutopt.graph.tidying import drop_unread, make_names_unique
-from layoutopt.rewrite.job import NodeJob
-from layoutopt.rewrite.store import Store
+from layoutopt.rebuilding.emitter import NodeEmitter
+from layoutopt.rebuilding.store import Store
 from layoutopt.rules.frames import Frame, Layout
 from layoutopt.rules.parameters import ParameterEditor
 
 
-def rewrite(plan: Plan) -> Graph:
+def rebuild(plan: Plan) -> Graph:
     """A new graph, whose shapes are still to be inferred. The plan's graph is left as it is."""
     old = plan.network.graph
-    new = replace(old, main=_Rewriter(plan).scope(old.main, None))
+    new = replace(old, main=_Rebuilder(plan).scope(old.main, None))
     drop_unread(new)
     make_names_unique(new)
     return new
 
 
-class _Rewriter:
+class _Rebuilder:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.builder = Builder(plan.network.graph.main, plan.network.graph.opset)
@@ -76,7 +76,7 @@ class _Rewriter:
             if inputs.count(None) == node.inputs.count(None):
                 self._copy(node, inputs)
                 return
-        space = self.plan.network.site(node).space
+        space = self.plan.network.decision(node).space
         candidate = candidate or space.original
         frame = candidate.frame
         if frame and node.is_a("Shape"):
@@ -92,12 +92,12 @@ class _Rewriter:
 
     def _as_other_nodes(self, node: Node, candidate: Candidate, frame: Frame) -> None:
         limits = self.plan.network.limits
-        job = NodeJob(node, frame, candidate.layout, self.builder, limits, candidate.forms, self.store)
-        made = candidate.variant.emit(job) if candidate.variant else job.pass_through()
-        forms = candidate.forms[frame.first_output :]
-        for old, form, new in zip(node.outputs, forms, [made] if isinstance(made, Value) else made, strict=False):
+        emitter = NodeEmitter(node, frame, candidate.layout, self.builder, limits, candidate.storages, self.store)
+        made = candidate.variant.emit(emitter) if candidate.variant else emitter.pass_through()
+        storages = candidate.storages[frame.first_output :]
+        for old, storage, new in zip(node.outputs, storages, [made] if isinstance(made, Value) else made, strict=False):
             if old and new:
-                self.store.put(old, form or LOGICAL, new)
+                self.store.put(old, storage or LOGICAL, new)
 
     def _can_stay(self, node: Node, original: Candidate, frame: Frame) -> bool:
         """Whether a node that keeps its layout is also best written as it was, or should follow a size-1 axis."""
@@ -108,7 +108,7 @@ class _Rewriter:
             return True  # an NPU can take much longer for the same quantised operator in another shape
         if first is None or not frame.signature.shapes:
             return first is None or frame.signature.grouping.startswith("[")
-        at_hand = self.store.at_hand(first, self.store.views[first].own_form)
+        at_hand = self.store.at_hand(first, self.store.views[first].own_storage)
         return at_hand in (first.shape, None)
 
     def _in_new_layout(self, node: Node, candidate: Candidate, frame: Frame, space: Space) -> None:
@@ -127,7 +127,7 @@ class _Rewriter:
         layout = candidate.layout
         arrays = [slot for slot, operand in frame.operands.items() if operand.rank and slot < frame.first_output]
         for slot in (slot for slot in arrays if slot in space.slots):
-            if at_hand := self.store.at_hand(node.operand(slot), candidate.forms[slot] or LOGICAL):
+            if at_hand := self.store.at_hand(node.operand(slot), candidate.storages[slot] or LOGICAL):
                 if arrays == [slot] and frame.ignores_shape and not node.domain:
                     return layout, {s: at_hand for s in frame.operands if s == slot or s >= frame.first_output}
                 fitted = frame.fit(slot, layout, at_hand)
@@ -138,10 +138,10 @@ class _Rewriter:
 
     def _operands(self, node: Node, candidate: Candidate, shapes: dict[int, Shape]) -> list[Value | None]:
         def fetch(slot: int, value: Value) -> Value:
-            form = candidate.forms[slot]
-            if form is None:
+            storage = candidate.storages[slot]
+            if storage is None:
                 return self.store.in_any_layout(value)
-            return self.store.get(value, form, shapes[slot]) if slot in shapes else self.store.original(value)
+            return self.store.get(value, storage, shapes[slot]) if slot in shapes else self.store.original(value)
 
         return [value and fetch(slot, value) for slot, value in enumerate(node.inputs)]
 
@@ -164,9 +164,9 @@ class _Rewriter:
             if value is None:
                 copy.outputs.append(None)
             elif candidate and shapes and slot in shapes:
-                form = candidate.forms[slot] or LOGICAL
-                name = store.names.tensor(View(value), form, shapes[slot])
-                store.put(value, form, copy.add_output(name, value.dtype, shapes[slot]))
+                storage = candidate.storages[slot] or LOGICAL
+                name = store.names.tensor(View(value), storage, shapes[slot])
+                store.put(value, storage, copy.add_output(name, value.dtype, shapes[slot]))
             else:
                 result = copy.add_output(value.name, value.dtype, value.shape)
                 result.weight = value.weight

@@ -1,4 +1,4 @@
-"""Takes a tensor from the form in which it was made to another: the only place where data is moved."""
+"""Takes a tensor from the storage in which it was made to another: the only place where data is moved."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,8 +11,8 @@ from layoutopt.choice.views import View
 from layoutopt.graph.builder import Builder
 from layoutopt.graph.model import Node, Value
 from layoutopt.graph.quantisation import round_trip_parameters
-from layoutopt.rewrite.naming import Names
-from layoutopt.rewrite.runtime_sizes import RuntimeSizes
+from layoutopt.rebuilding.naming import Names
+from layoutopt.rebuilding.runtime_sizes import RuntimeSizes
 
 
 class Conversions:
@@ -24,9 +24,9 @@ class Conversions:
             if view.dequantiser:
                 self._dequantisers.setdefault(view.root, view.dequantiser)
 
-    def reshape(self, root: Value, form: Order, value: Value, shape: Shape) -> Value:
+    def reshape(self, root: Value, storage: Order, value: Value, shape: Shape) -> Value:
         if value.shape != shape and (value, shape) not in self._reshaped:
-            name = self._names.tensor(View(root), form, shape)
+            name = self._names.tensor(View(root), storage, shape)
             with self._builder.within(value.scope):
                 step = partial(self._sizes.reshape, shape=shape)
                 self._reshaped[value, shape] = self._step(root, value, step, name)

@@ -10,21 +10,21 @@ from layoutopt.algebra.sizes import Shape
 from layoutopt.choice.views import View
 from layoutopt.graph.builder import Builder
 from layoutopt.graph.model import Node, Value
-from layoutopt.rewrite.store import Store
+from layoutopt.rebuilding.store import Store
 from layoutopt.rules.frames import Frame, Layout
 from layoutopt.variants.variant import Limits
 
 
 @dataclass
-class NodeJob:
-    """`variants.variant.Job` says what each method is for."""
+class NodeEmitter:
+    """`variants.variant.Emitter` says what each method is for."""
 
     node: Node
     frame: Frame
     layout: Layout
     builder: Builder
     limits: Limits
-    forms: Sequence[Order | None]
+    storages: Sequence[Order | None]
     store: Store
 
     @property
@@ -40,14 +40,14 @@ class NodeJob:
         value = self.node.operand(slot)
         if shape is None:
             shape = self.frame.shape(slot, self.layout) if slot in self.frame.operands else value.shape
-        return self.store.get(value, self.forms[slot] or LOGICAL, shape)
+        return self.store.get(value, self.storages[slot] or LOGICAL, shape)
 
     def weight(self, slot: int, layout: Layout, shape: Shape) -> Value:
         value, order = self.node.operand(slot), self.frame.order(slot, layout)
         perm = self.store.views[value].perm
-        form = orders.through(order, value.shape or (), perm) if perm else order
-        assert form is not None
-        return self.store.get(value, form, shape)
+        storage = orders.through(order, value.shape or (), perm) if perm else order
+        assert storage is not None
+        return self.store.get(value, storage, shape)
 
     def reshape(self, value: Value, shape: Shape) -> Value:
         return self.store.sizes.reshape(value, shape)
@@ -72,13 +72,13 @@ class NodeJob:
         return node.outputs
 
     def pass_through(self) -> Value:
-        source = self.store.get(self.node.operand(), self.forms[0] or LOGICAL, None)
-        shape = orders.stored_shape(self._result_form, self.node.result.shape or ()) or ()
+        source = self.store.get(self.node.operand(), self.storages[0] or LOGICAL, None)
+        shape = orders.stored_shape(self._result_storage, self.node.result.shape or ()) or ()
         return self.store.sizes.reshape(source, shape, self._name(shape), self.node.name)
 
     @property
-    def _result_form(self) -> Order:
-        return self.forms[self.frame.first_output] or LOGICAL
+    def _result_storage(self) -> Order:
+        return self.storages[self.frame.first_output] or LOGICAL
 
     def _name(self, shape: Shape) -> str:
-        return self.store.names.tensor(View(self.node.result), self._result_form, shape)
+        return self.store.names.tensor(View(self.node.result), self._result_storage, shape)

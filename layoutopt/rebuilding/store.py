@@ -12,9 +12,9 @@ from layoutopt.choice.views import View
 from layoutopt.files import Weight
 from layoutopt.graph.builder import Builder
 from layoutopt.graph.model import Node, Scope, Value
-from layoutopt.rewrite.conversions import Conversions
-from layoutopt.rewrite.naming import Names
-from layoutopt.rewrite.runtime_sizes import RuntimeSizes
+from layoutopt.rebuilding.conversions import Conversions
+from layoutopt.rebuilding.naming import Names
+from layoutopt.rebuilding.runtime_sizes import RuntimeSizes
 
 
 class Store:
@@ -31,65 +31,67 @@ class Store:
         self._converted: dict[tuple[Value, Order], Value] = {}
         self._derived: dict[tuple[Value | Node, Order, Shape | None], Value] = {}
 
-    def put(self, root: Value, form: Order, value: Value) -> None:
-        self._made[root] = (form, value)
-        self.sizes.learn(value, root.contents if form == LOGICAL else None)
+    def put(self, root: Value, storage: Order, value: Value) -> None:
+        self._made[root] = (storage, value)
+        self.sizes.learn(value, root.contents if storage == LOGICAL else None)
 
     def untouched(self, value: Value) -> Value | None:
         """The tensor, if it was made just as the original made it."""
-        form, made = self._made.get(value, (None, None))
-        return made if form == LOGICAL and made and made.shape == value.shape else None
+        storage, made = self._made.get(value, (None, None))
+        return made if storage == LOGICAL and made and made.shape == value.shape else None
 
     def original(self, value: Value) -> Value:
-        return self.untouched(value) or self.get(value, self.views[value].own_form, value.shape)
+        return self.untouched(value) or self.get(value, self.views[value].own_storage, value.shape)
 
-    def at_hand(self, value: Value, form: Order) -> Shape | None:
-        """The shape in which the value's root can be had in this form at no cost."""
+    def at_hand(self, value: Value, storage: Order) -> Shape | None:
+        """The shape in which the value's root can be had in this storage at no cost."""
         root = self.views[value].root
-        made_form, made = self._made[root]
-        found = made if made_form == form else self._converted.get((root, form))
+        made_storage, made = self._made[root]
+        found = made if made_storage == storage else self._converted.get((root, storage))
         return found.shape if found else None
 
     def in_any_layout(self, value: Value) -> Value:
         return self.get(value, self._made[self.views[value].root][0], None)
 
-    def get(self, value: Value, form: Order, shape: Shape | None) -> Value:
-        """The value with its root stored in this form. Without a shape, any will do."""
+    def get(self, value: Value, storage: Order, shape: Shape | None) -> Value:
+        """The value with its root stored in this storage. Without a shape, any will do."""
         view = self.views[value]
         if view.dequantiser:
-            return self._dequantised(view, view.dequantiser, form, shape)
-        return self._root(view.root, form, shape)
+            return self._dequantised(view, view.dequantiser, storage, shape)
+        return self._root(view.root, storage, shape)
 
-    def _root(self, root: Value, form: Order, shape: Shape | None) -> Value:
-        made_form, value = self._made[root]
-        if root.is_constant and (form != LOGICAL or shape not in (None, root.shape)):
-            return self._constant(root, form, _natural(root, form) if shape is None else shape)
-        if form != made_form:
-            if (root, form) not in self._converted:
-                with self._builder.within(self.scopes[self._home(root, form)]):
-                    self._converted[root, form] = self._conversions.convert(root, value, made_form, form, shape)
-            value = self._converted[root, form]
-        return value if shape is None else self._conversions.reshape(root, form, value, shape)
+    def _root(self, root: Value, storage: Order, shape: Shape | None) -> Value:
+        made_storage, value = self._made[root]
+        if root.is_constant and (storage != LOGICAL or shape not in (None, root.shape)):
+            return self._constant(root, storage, _natural(root, storage) if shape is None else shape)
+        if storage != made_storage:
+            if (root, storage) not in self._converted:
+                with self._builder.within(self.scopes[self._home(root, storage)]):
+                    self._converted[root, storage] = self._conversions.convert(
+                        root, value, made_storage, storage, shape
+                    )
+            value = self._converted[root, storage]
+        return value if shape is None else self._conversions.reshape(root, storage, value, shape)
 
-    def _constant(self, root: Value, form: Order, shape: Shape) -> Value:
-        key = (root, form, shape)
+    def _constant(self, root: Value, storage: Order, shape: Shape) -> Value:
+        key = (root, storage, shape)
         if key not in self._derived:
             weight = root.weight or Weight.of(np.asarray(root.numbers))
-            factors, perm = (form and orders.move(LOGICAL, form)) or ((weight.size,), (0,))
+            factors, perm = (storage and orders.move(LOGICAL, storage)) or ((weight.size,), (0,))
             moved = weight.moved(_numbers(factors), perm, _numbers(shape))
             with self._builder.within(self.scopes[root.scope]):
-                self._derived[key] = self._builder.weight(self.names.tensor(View(root), form, shape), moved)
+                self._derived[key] = self._builder.weight(self.names.tensor(View(root), storage, shape), moved)
         return self._derived[key]
 
-    def _home(self, root: Value, form: Order) -> Scope:
-        """The innermost scope around all who need this form, but outside any loop that the root is outside of."""
+    def _home(self, root: Value, storage: Order) -> Scope:
+        """The innermost scope around all who need this storage, but outside any loop that the root is outside of."""
         if self._builder.scope is self.scopes[root.scope]:
             return root.scope
         network, changes = self._plan.network, self._plan.changes
-        scopes = [export.scope for export in network.exports.get(root, ()) if export.form == form]
-        for site, slot in network.users(root):
-            if changes.get(site.node, site.space.original).forms[slot] == form:
-                scopes.append(site.node.scope)
+        scopes = [export.scope for export in network.exports.get(root, ()) if export.storage == storage]
+        for decision, slot in network.users(root):
+            if changes.get(decision.node, decision.space.original).storages[slot] == storage:
+                scopes.append(decision.node.scope)
         home = root.scope
         for nested in list(zip(*(scope.lineage()[::-1] for scope in scopes), strict=False))[len(home.lineage()) :]:
             if len(set(nested)) > 1 or nested[0].is_loop:
@@ -97,27 +99,27 @@ class Store:
             home = nested[0]
         return home
 
-    def _dequantised(self, view: View, node: Node, form: Order, shape: Shape | None) -> Value:
+    def _dequantised(self, view: View, node: Node, storage: Order, shape: Shape | None) -> Value:
         root, axis = view.root, view.quantised_axis
         if shape is None:
-            shape = self.at_hand(root, form) or _natural(root, form)
-        key = (node, form, shape)
+            shape = self.at_hand(root, storage) or _natural(root, storage)
+        key = (node, storage, shape)
         if key in self._derived:
             return self._derived[key]
         attributes, along = node.attributes, LOGICAL
-        if axis is not None and (form != LOGICAL or shape != root.shape):
-            position, along = _scaled_axis(form, root.shape or (), axis, shape)
+        if axis is not None and (storage != LOGICAL or shape != root.shape):
+            position, along = _scaled_axis(storage, root.shape or (), axis, shape)
             if position is None:
-                natural = self._dequantised(view, node, form, _natural(root, form))
+                natural = self._dequantised(view, node, storage, _natural(root, storage))
                 with self._builder.within(natural.scope):
                     return self.sizes.reshape(natural, shape)
             attributes = attributes.replace(axis=position)
-        codes = self._root(root, form, shape)
+        codes = self._root(root, storage, shape)
         parameters = [value and self._root(value, along, value.shape) for value in node.inputs[1:]]
         scope = _innermost([codes.scope, self.scopes[node.scope]])
         copy = Node(node.op_type, [codes, *parameters], scope, attributes, node.domain, node.name, proto=node.proto)
         scope.nodes.append(copy)
-        self._derived[key] = copy.add_output(self.names.tensor(view, form, shape), node.result.dtype, shape)
+        self._derived[key] = copy.add_output(self.names.tensor(view, storage, shape), node.result.dtype, shape)
         return self._derived[key]
 
 
@@ -127,17 +129,17 @@ def _numbers(shape: Shape) -> tuple[int, ...]:
     return numbers
 
 
-def _natural(root: Value, form: Order) -> Shape:
-    return orders.stored_shape(form, root.shape or ()) or ()
+def _natural(root: Value, storage: Order) -> Shape:
+    return orders.stored_shape(storage, root.shape or ()) or ()
 
 
 def _innermost(scopes: Iterable[Scope]) -> Scope:
     return max(scopes, key=lambda scope: len(scope.lineage()))
 
 
-def _scaled_axis(form: Order, logical: Shape, axis: int, stored: Shape) -> tuple[int | None, Order]:
+def _scaled_axis(storage: Order, logical: Shape, axis: int, stored: Shape) -> tuple[int | None, Order]:
     """Which stored axis is the one with a scale per element, if it is one axis, and the order along it."""
-    parts = orders.factors(form, logical) or ()
+    parts = orders.factors(storage, logical) or ()
     own = [part for part in parts if part.axis == axis]
     outer = product(part.size for part in parts[: parts.index(own[0])]) if own else None
     matches = (at for at, size in enumerate(stored) if size == logical[axis] and product(stored[:at]) == outer)

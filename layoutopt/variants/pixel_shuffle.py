@@ -3,11 +3,10 @@
 from layoutopt.algebra.sizes import Shape, Size, product
 from layoutopt.domains.channels_last import make_call
 from layoutopt.graph.dtypes import FLOATS
-from layoutopt.graph.matching import Match, op
 from layoutopt.graph.model import Node, Value
-from layoutopt.patterns.pattern import Pattern, Reading
 from layoutopt.rules.signature import Signature, shape_of
-from layoutopt.variants.variant import Family, Job, Limits, Variant
+from layoutopt.variants.group import Group, Reading
+from layoutopt.variants.variant import Emitter, Family, Limits, Variant
 
 # The four axes on each side, by factors: `a` and `b` count rows and columns within a block.
 _SPACE = {False: "n c ha wb", True: "n ha wb c"}
@@ -30,21 +29,20 @@ def _shape(sizes: dict[str, Size], axes: str) -> Shape:
     return tuple(product(sizes[factor] for factor in axis) for axis in axes.split())
 
 
-def _read(match: Match) -> Reading | None:
-    x, transpose = match["x"], match.node("moved")
-    if len(shape_of(transpose)) != 6 or x.dtype not in FLOATS:
+def _read(last: Node) -> Reading | None:
+    transpose = last.fed_by("Transpose")
+    first = transpose and transpose.fed_by("Reshape")
+    if not (transpose and first) or len(shape_of(transpose)) != 6 or first.operand().dtype not in FLOATS:
         return None
     for op_type in _OPSET_WITH_MODE:
         for before, after in [*_spellings(op_type, False).values(), *_spellings(op_type, True).values()]:
             sizes = dict(zip(_factors(before), shape_of(transpose), strict=True))
             is_square = isinstance(block := sizes["a"], int) and block > 1 and block == sizes["b"]
             is_its_perm = transpose.attributes.get("perm") == list(map(_factors(before).index, _factors(after)))
-            if (
-                is_square
-                and is_its_perm
-                and (x.shape, match["y"].shape) == (_shape(sizes, before), _shape(sizes, after))
-            ):
-                return [x], {"operator": op_type, "before": _factors(before), "after": _factors(after)}
+            has_its_shapes = (first.operand().shape, last.result.shape) == (_shape(sizes, before), _shape(sizes, after))
+            if is_square and is_its_perm and has_its_shapes:
+                attributes = {"operator": op_type, "before": _factors(before), "after": _factors(after)}
+                return (first, transpose, last), attributes
     return None
 
 
@@ -68,41 +66,41 @@ def _as_operator(node: Node, own: Signature | None, limits: Limits) -> list[Sign
     ]
 
 
-def _emit(job: Job) -> Value:
-    op_type, sizes = job.node.attributes.get("operator"), job.frame.operands[0].sizes
-    channels_last, stored = op_type in job.limits.channels_last, job.frame.labels(0, job.layout)
+def _emit(emitter: Emitter) -> Value:
+    op_type, sizes = emitter.node.attributes.get("operator"), emitter.frame.operands[0].sizes
+    channels_last, stored = op_type in emitter.limits.channels_last, emitter.frame.labels(0, emitter.layout)
     spellings = _spellings(op_type, channels_last)
-    chosen = stored + job.frame.labels(job.frame.first_output, job.layout).lower()
+    chosen = stored + emitter.frame.labels(emitter.frame.first_output, emitter.layout).lower()
     mode = next(mode for mode, sides in spellings.items() if _factors("".join(sides)) == chosen)
     before, after = spellings[mode]
-    if mode == "CRD" and job.limits.opset < _OPSET_WITH_MODE[op_type]:
+    if mode == "CRD" and emitter.limits.opset < _OPSET_WITH_MODE[op_type]:
         # With one channel the two modes are the same, so the channels join the batch.
         mode, sizes = "DCR", {**sizes, "n": sizes["n"] * sizes["c"], "c": 1}
     attributes = {"blocksize": sizes["a"], **({"mode": mode} if mode != "DCR" else {})}
-    result = job.finish(op_type, [job.operand(0, _shape(sizes, before))], _shape(sizes, after), **attributes)
+    result = emitter.finish(op_type, [emitter.operand(0, _shape(sizes, before))], _shape(sizes, after), **attributes)
     if channels_last and result.producer:
         make_call(result.producer, 4)
     return result
 
 
-PIXEL_SHUFFLE = Pattern(
+PIXEL_SHUFFLE = Group(
     name="PixelShuffle",
+    family=Family("pixel_shuffle", "a pixel shuffle as DepthToSpace or SpaceToDepth"),
     ends_in=("Reshape",),
-    template=op("Reshape", op("Transpose", op("Reshape", "x"), name="moved"), name="y"),
     read=_read,
-    variants=(
-        Variant(
-            family=Family("pixel_shuffle", "a pixel shuffle as DepthToSpace or SpaceToDepth"),
-            signatures=_as_operator,
-            emit=_emit,
-            introduces=("Reshape",),
-            cost=0.5,
-        ),
-        Variant(
-            family=None,
-            signatures=lambda node, own, limits: [_unmoved(node)],
-            emit=lambda job: job.pass_through(),
-            introduces=("Reshape",),
-        ),
-    ),
+)
+AS_OPERATOR = Variant(
+    family=PIXEL_SHUFFLE.family,
+    of=(PIXEL_SHUFFLE.operator,),
+    signatures=_as_operator,
+    emit=_emit,
+    introduces=("Reshape",),
+    cost=0.5,
+)
+UNMOVED = Variant(
+    family=None,
+    of=(PIXEL_SHUFFLE.operator,),
+    signatures=lambda node, own, limits: [_unmoved(node)],
+    emit=lambda emitter: emitter.pass_through(),
+    introduces=("Reshape",),
 )

@@ -1,1 +1,0 @@
-"""Groups of nodes that the solver sees as one, one to a file."""
