@@ -8,10 +8,13 @@ import pytest
 from kit import draw_feeds, optimise, parse, run
 
 from layoutopt import Target
-from layoutopt.algebra.sizes import sample
+from layoutopt.algebra.sizes import is_positive, sample
 from layoutopt.files import Source
+from layoutopt.graph.model import Node
 from layoutopt.interface import Interface
 from layoutopt.pipeline import Options, read_graph
+from layoutopt.rules.registry import RULES
+from layoutopt.shapes import infer_node
 
 
 def wrong_sizes(model, outputs):
@@ -86,3 +89,14 @@ def test_a_size_that_runtimes_round_differently_is_not_written_into_a_reshape():
     constants = {"k": np.float32([1, 1, 0.7, 0.7]), "flat": np.array([1, 3, -1])}
     target = Target.load("onnx", forms={"channels_last_resize": True})
     optimise(parse(f"(float[1,10,10,3] x) => (float[1,?,3] y) {{ {body} }}", **constants), left=0, target=target)
+
+
+def test_a_new_node_is_inferred_alone_and_proves_nothing_about_other_values():
+    text = "(float[1,1,L] x) => (float[1,1,?] y) { y = MaxPool<kernel_shape=[3]>(x) z = Identity(w) }"
+    graph = read_graph(Source(parse(text, w=(2, 1, 3))), Options(Target()))
+    pool, identity = graph.main.nodes
+    conv = Node("Conv", [pool.operand(), identity.operand()], graph.main)
+    result = conv.add_output("new")
+    infer_node(graph, RULES, conv)
+    assert (result.dtype, result.shape, result.varies) == (pool.result.dtype, (1, 2, pool.result.shape[2]), True)
+    assert not is_positive(*pool.operand().shape)

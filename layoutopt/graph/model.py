@@ -10,7 +10,7 @@ import networkx as nx
 import numpy as np
 import onnx
 
-from layoutopt.algebra.sizes import Shape
+from layoutopt.algebra.sizes import Expressions, Shape
 from layoutopt.files import Source, Weight
 from layoutopt.graph.attributes import NO_ATTRIBUTES, Attributes
 
@@ -161,6 +161,8 @@ class Graph:
     """The file's `value_info`. It is often stale, so it proves nothing."""
     samples: Mapping[str, Sequence[int]] = field(default_factory=dict)
     """Typical shapes of the inputs. They weigh costs, and prove nothing."""
+    expressions: Expressions = field(default_factory=Expressions)
+    """The symbols that the last inference gave to computed sizes."""
 
     @property
     def opset(self) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import zip_longest
 
 import onnx
@@ -31,12 +32,23 @@ _INVALID = (NotProvenError, ArithmeticError, IndexError, TypeError, ValueError)
 def infer(graph: Graph, rules: Rules) -> None:
     """A later node may show that a size is never 0, which settles what an earlier Reshape had to leave open."""
     declare_inputs(graph)
-    expressions = Expressions()
+    expressions = graph.expressions = Expressions()
     for _ in range(_MOST_WALKS):
         expressions.doubts.clear()
         _Inference(graph, rules, expressions).scope(graph.main)
         if not any(map(is_positive, expressions.doubts)):
             break
+
+
+def infer_node(graph: Graph, rules: Rules, node: Node) -> None:
+    """Describes the outputs of a new node without subgraphs, and its constant inputs. Its other inputs are inferred.
+
+    The node may yet be thrown away. So it counts as in a branch that may not run: it proves nothing about the sizes
+    of other values, and if it is invalid, its outputs are left without a shape.
+    """
+    for value in filter(None, node.inputs):
+        _describe_constant(value)
+    _Inference(graph, rules, graph.expressions).node(replace(node, scope=Scope(node.scope.proto, node.scope)))
 
 
 class _Inference:
@@ -55,17 +67,20 @@ class _Inference:
             if value.shape is None and value in self._ranks:
                 self._fill_gaps(value, (None,) * self._ranks[value])
         for node in scope.nodes:
-            first = node.outputs[0] if node.outputs else None
-            if first and first.weight:
-                _describe_constant(first)
-                continue
-            varies = node.op_type not in ("Shape", "Size") and any(value and value.varies for value in node.inputs)
-            for output, facts in zip_longest(node.outputs, self._facts(node)):
-                if output:
-                    output.varies = varies
-                    self._assign(output, facts or Facts(), node)
-            if first and node.op_type in contents.FOLLOWED and not node.domain:
-                first.contents = contents.follow(node, self._expressions)
+            self.node(node)
+
+    def node(self, node: Node) -> None:
+        first = node.outputs[0] if node.outputs else None
+        if first and first.weight:
+            _describe_constant(first)
+            return
+        varies = node.op_type not in ("Shape", "Size") and any(value and value.varies for value in node.inputs)
+        for output, facts in zip_longest(node.outputs, self._facts(node)):
+            if output:
+                output.varies = varies
+                self._assign(output, facts or Facts(), node)
+        if first and node.op_type in contents.FOLLOWED and not node.domain:
+            first.contents = contents.follow(node, self._expressions)
 
     def _assign(self, value: Value, facts: Facts, node: Node) -> None:
         value.dtype, shape, value.container = facts
