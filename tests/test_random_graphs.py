@@ -6,7 +6,7 @@ import layoutopt
 
 
 def cost(figures):
-    return figures.bytes + 1024 * figures.transposes
+    return figures.net_bytes + 1024 * figures.net_transposes
 
 
 @pytest.mark.parametrize("seed", range(48))
@@ -14,8 +14,10 @@ def test_a_random_graph_comes_through_right_and_no_dearer(seed):
     model, target = RandomGraph(seed).build(4 + seed % 13), TARGETS[seed % 4]
     optimise(model, target=target)
     assert_stable(model, target=target)
-    report = layoutopt.optimize(model, target=target, verify=False).report
-    assert target in ("nhwc", "qnn") or cost(report.after) <= cost(report.before)
+    # The forms of qnn pay for cycles with Transposes, and its wrappers are there to be cancelled.
+    plain = layoutopt.Target.load("nhwc", inline=True) if target == "qnn" else target
+    report = layoutopt.optimize(model, target=plain, verify=False).report
+    assert cost(report.after) <= cost(report.before)
 
 
 @pytest.mark.parametrize("seed", range(300, 316))
