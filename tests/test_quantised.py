@@ -170,3 +170,26 @@ def test_quantised_windows_are_lowered_and_each_step_has_its_quantisers(widen, t
     assert max(tensor.dims[0] for tensor in result.graph.initializer if tensor.data_type == tensor.INT64) == 4
     kinds = "".join(node.op_type[0] for node in result.graph.node if node.op_type != "Identity")
     assert kinds == "QDRQDTQDRQDSQD"
+
+
+@pytest.mark.parametrize(
+    "inputs, body, constants",
+    [
+        ("uint8[3,4,4] x, float[K] s", "t = Transpose<perm=[0,2,1]>(x) d = DequantizeLinear(t, s)", {}),
+        (
+            "float[3,4,4] x, float[K] s",
+            "t = Transpose<perm=[0,2,1]>(x) q = QuantizeLinear(t, s) d = Cast<to=1>(q)",
+            {},
+        ),
+        (
+            "float[3,4,4] x",
+            "t = Transpose<perm=[0,2,1]>(x) v = DequantizeLinear(w, s) d = Add(t, v)",
+            {"w": np.arange(48, dtype=np.uint8).reshape(3, 4, 4), "s": np.float32([1, 2, 3, 4])},
+        ),
+    ],
+)
+def test_a_quantiser_of_opset_10_is_given_no_axis(inputs, body, constants):
+    text = f"({inputs}) => (float[3,4,4] y) {{ {body} y = Transpose<perm=[0,2,1]>(d) }}"
+    model = parse(text, opset=10, ir=5, **constants)
+    x = np.arange(48).reshape(3, 4, 4).astype(np.uint8 if inputs.startswith("uint8") else np.float32)
+    optimise(model, feeds={"x": x} if constants else {"x": x, "s": np.float32([0.5])}, target="nchw")

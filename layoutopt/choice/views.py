@@ -6,7 +6,7 @@ from layoutopt.algebra import orders
 from layoutopt.algebra.orders import LOGICAL, Order, PermuteVector
 from layoutopt.graph.dtypes import has_array_type, movable_types
 from layoutopt.graph.model import Graph, Node, Value
-from layoutopt.graph.quantisation import is_per_tensor, round_trip_parameters
+from layoutopt.graph.quantisation import has_axis, is_per_tensor, round_trip_parameters
 from layoutopt.rules.registry import is_understood
 from layoutopt.shapes.checks import is_permutation
 
@@ -38,6 +38,7 @@ class View(NamedTuple):
 class Views:
     def __init__(self, graph: Graph) -> None:
         self.by_value: dict[Value, View] = {}
+        self._opset = graph.opset
         self._movable = movable_types(graph.opset)
         readers = {
             "Transpose": self._transposed,
@@ -78,7 +79,8 @@ class Views:
         if view.dequantiser or not parameters or not all(value.weight for value in parameters):
             return None
         is_weight = view.root.weight and view.perm is None and not node.attributes.get("block_size")
-        is_per_axis_weight = is_weight and view.root.shape and len(node.operand(1).shape or ()) == 1
+        is_per_axis = has_axis(node, self._opset) and len(node.operand(1).shape or ()) == 1
+        is_per_axis_weight = is_weight and view.root.shape and is_per_axis
         return view._replace(dequantiser=node) if is_per_tensor(node) or is_per_axis_weight else None
 
     def _requantised(self, node: Node) -> View | None:

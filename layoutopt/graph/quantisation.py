@@ -16,6 +16,11 @@ def is_per_tensor(node: Node) -> bool:
     return scale is not None and scale.shape in ((), (1,)) and not node.attributes.get("block_size")
 
 
+def has_axis(node: Node, opset: int) -> bool:
+    """Whether it may be given an `axis`. Before that, onnxruntime still takes several scales, along axis 1."""
+    return opset >= 13 or bool(node.domain)
+
+
 def round_trip_parameters(node: Node) -> tuple[float, int] | None:
     """The scale and zero point of a (de)quantisation, if quantising gives back exactly the integers dequantised."""
     real, codes = (node.result, node.operand()) if node.op_type == "DequantizeLinear" else (node.operand(), node.result)

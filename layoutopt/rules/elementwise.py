@@ -1,7 +1,7 @@
 """Operators that treat every position alike."""
 
 from layoutopt.graph.model import Node
-from layoutopt.graph.quantisation import is_per_tensor
+from layoutopt.graph.quantisation import has_axis, is_per_tensor
 from layoutopt.rules.signature import (
     ANY_LAYOUT,
     Axis,
@@ -58,6 +58,8 @@ def _quantise(node: Node, opset: int) -> list[Signature]:
     labels = labels_of(node)
     if is_per_tensor(node):
         return [Signature((labels,), (labels,))]
+    if not has_axis(node, opset):
+        return []
     axis = pick(labels, [node.attributes.get("axis", 1)])
     scales = labels if node.attributes.get("block_size") else axis
     return [Signature((labels, scales, scales), (labels,), (Axis("axis", axis),), whole=scales)]
