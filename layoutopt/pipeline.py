@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from layoutopt.files import Source
 from layoutopt.graph.model import Graph
+from layoutopt.graph.origins import trace_new_nodes
 from layoutopt.graph.reading import read
 from layoutopt.graph.tidying import drop_unread
 from layoutopt.passes.counting import count_after, count_before, give_reasons
@@ -49,6 +50,7 @@ PASSES = [
     Pass(note_breaches),
     Pass(fix_outputs),
     Pass(count_after),
+    Pass(lambda work: trace_new_nodes(work.graph), needs=Fact.NOTHING),
 ]
 
 

@@ -5,6 +5,7 @@ inputs in their order. As a call cannot skip an input, `Resize2d_03` is the vari
 """
 
 import re
+from dataclasses import replace
 
 import onnx
 from onnx import helper
@@ -46,7 +47,7 @@ def standard_operator(call: Node) -> Node | None:
     if match[3]:
         given = dict(zip(map(int, match[3]), call.inputs, strict=False))
         inputs = [given.get(index) for index in range(max(given) + 1)]
-    return Node(match[1], inputs, call.scope, call.attributes, "", call.name, list(call.outputs), proto=call.proto)
+    return replace(call, op_type=match[1], domain="", inputs=inputs, outputs=list(call.outputs), members=())
 
 
 def definition(name: str, opset: int) -> onnx.FunctionProto | None:

@@ -1,11 +1,11 @@
 """Appends nodes and constants to a scope."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from onnx import helper
+from onnx import NodeProto, helper
 
 from layoutopt.algebra.sizes import Shape
 from layoutopt.files import Weight
@@ -17,6 +17,8 @@ class Builder:
     def __init__(self, scope: Scope, opset: int) -> None:
         self.scope = scope
         self.opset = opset
+        self.origins: tuple[NodeProto, ...] = ()
+        """What the nodes that are added from now on stand for."""
         self._constants: dict[tuple[Scope, str, tuple[int, ...], bytes], Value] = {}
 
     @contextmanager
@@ -37,10 +39,16 @@ class Builder:
         """A node with one output, which has the first input's type and, unless one is given, its shape."""
         first = inputs[0]
         assert first
-        node = Node(op_type, list(inputs), self.scope, NO_ATTRIBUTES.replace(**attributes))
+        node = Node(op_type, list(inputs), self.scope, NO_ATTRIBUTES.replace(**attributes), origins=self.origins)
         self.scope.nodes.append(node)
         name = name or f"layoutopt_{op_type.lower()}"
         return node.add_output(name, attributes.get("to", first.dtype), first.shape if shape is None else shape)
+
+    def copy(self, value: Value, name: str, forbidden: Container[str]) -> Value:
+        """The same tensor under a second name."""
+        if "Identity" in forbidden and value.shape is not None:
+            return self.add("Reshape", [value, self.integers([0] * len(value.shape), "shape")], name)
+        return self.add("Identity", [value], name)
 
     def weight(self, name: str, weight: Weight) -> Value:
         value = Value(name, self.scope, None, weight.dtype, weight.shape, weight)

@@ -107,6 +107,11 @@ class Node:
         name = self.name or next((value.name for value in self.outputs if value), "")
         return f"{self.op_type} `{name}`"
 
+    def like(self, inputs: list[Value | None], scope: Scope, attributes: Attributes | None = None) -> Node:
+        """The same node on other inputs, still without outputs and subgraphs."""
+        attributes = attributes or self.attributes
+        return Node(self.op_type, inputs, scope, attributes, self.domain, self.name, [], (), self.proto, self.origins)
+
     def add_output(self, name: str, dtype: int = 0, shape: Shape | None = None) -> Value:
         value = Value(name, self.scope, self, dtype, shape)
         self.outputs.append(value)

@@ -13,6 +13,8 @@ from layoutopt.graph.model import Graph, Node, Scope, Value
 
 _FIRST_IR_WITH_PLAIN_INITIALIZERS = 4
 _FIRST_OPSET_WITH_INTEGER_CONSTANTS = 9
+_OF_ONE_NODE = ("pkg.torch.onnx.fx_node", "pkg.torch.onnx.class_hierarchy")
+"""Long notes of PyTorch's that say no more about the source than its others do."""
 
 
 def write(graph: Graph) -> Draft:
@@ -110,6 +112,8 @@ class _Writer:
             self._bodies(node, proto)
         if (old := node.proto) and (old.doc_string or old.metadata_props or old.overload or _has_devices(old)):
             _copy_fields(old, proto, but={"input", "output", "name", "op_type", "domain", "attribute"})
+        if node.origins and (origin := node.origins[0]) is not old and not (proto.doc_string or proto.metadata_props):
+            _inherit_notes(origin, proto)
 
     def _bodies(self, node: Node, proto: onnx.NodeProto) -> None:
         assert node.proto
@@ -131,6 +135,12 @@ class _Writer:
         sizes = zip(declared.shape.dim, value.shape, strict=True)
         agrees = all(d.dim_value <= 0 or d.dim_value == n or (is_foreign and not isinstance(n, int)) for d, n in sizes)
         return info if agrees else None
+
+
+def _inherit_notes(origin: onnx.NodeProto, heir: onnx.NodeProto) -> None:
+    if origin.doc_string and isinstance(origin.doc_string, str):
+        heir.doc_string = origin.doc_string
+    heir.metadata_props.extend(entry for entry in origin.metadata_props if entry.key not in _OF_ONE_NODE)
 
 
 def _has_devices(node: onnx.NodeProto) -> bool:

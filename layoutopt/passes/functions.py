@@ -66,6 +66,7 @@ def inline(graph: Graph, selects: Callable[[onnx.FunctionProto], bool]) -> Graph
         raise ModelError(f"cannot inline `{left[0]}`, whose opset differs from the model's; {_ADVICE}")
     result = read(replace(graph.source, proto=model), {tensor.name: weight for tensor, weight in draft.pending})
     result.samples = graph.samples
+    _keep_origins(graph, result)
     for old, new in ((graph.main.inputs, result.main.inputs), (graph.main.outputs, result.main.outputs)):
         declared = {value.name: info for value, info in old}  # a value may go by a working name
         new[:] = [(value, declared.get(value.name, info)) for value, info in new]
@@ -75,6 +76,15 @@ def inline(graph: Graph, selects: Callable[[onnx.FunctionProto], bool]) -> Graph
         result.opsets.pop(domain, None)
     make_names_unique(result)
     return result
+
+
+def _keep_origins(old: Graph, new: Graph) -> None:
+    """The inliner keeps the names of tensors, and puts a function's nodes where the call stood, its results last."""
+    makers = {value.name: node for node in old.main.all_nodes() for value in node.outputs if value}
+    maker = None
+    for node in reversed(list(new.main.all_nodes())):
+        maker = next((makers[value.name] for value in node.outputs if value and value.name in makers), maker)
+        node.origins = maker.origins if maker else ()
 
 
 def _expand(model: onnx.ModelProto, chosen: list[onnx.FunctionProto]) -> onnx.ModelProto:

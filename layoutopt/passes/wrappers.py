@@ -76,7 +76,7 @@ def wrap(work: Work) -> bool:
             if node not in ranks:
                 scope.nodes.append(node)
                 continue
-            vector = orders.channels_last(ranks[node])
+            builder.origins, vector = node.origins, orders.channels_last(ranks[node])
             if resizes_channels_last(node, graph.opset):
                 _list_channels_first(node, vector, builder)
                 scope.nodes.append(node)
@@ -231,6 +231,7 @@ def _unwrap(graph: Graph, *, may_quantise: bool) -> dict[Node, Node]:
             if not (rank and operator):
                 scope.nodes.append(call)
                 continue
+            builder.origins = call.origins
             start, vector = len(scope.nodes), orders.invert(orders.channels_last(rank))
             image = builder.add("Transpose", [call.operand()], marked(call.operand().name), perm=list(vector))
             dequantiser = exact([call.operand().producer], "DequantizeLinear") if may_quantise else None

@@ -10,6 +10,7 @@ from layoutopt.choice.network import Network
 from layoutopt.choice.views import View
 from layoutopt.graph.builder import Builder
 from layoutopt.graph.model import Node, Value
+from layoutopt.graph.origins import origins_of
 from layoutopt.graph.quantisation import round_trip_parameters
 from layoutopt.rebuilding.naming import Names
 from layoutopt.rebuilding.runtime_sizes import RuntimeSizes
@@ -20,6 +21,9 @@ class Conversions:
         self._network, self._builder, self._sizes, self._names = network, builder, sizes, names
         self._reshaped: dict[tuple[Value, Shape], Value] = {}
         self._dequantisers: dict[Value, Node] = {}
+        self._transposes: dict[Value, list[Node]] = {}
+        for node in network.views.transposes():
+            self._transposes.setdefault(network.views[node.result].root, []).append(node)
         for view in network.views.by_value.values():
             if view.dequantiser:
                 self._dequantisers.setdefault(view.root, view.dequantiser)
@@ -40,8 +44,11 @@ class Conversions:
         def transpose(operand: Value, name: str) -> Value:
             result = self._builder.add("Transpose", [operand], name, result_shape, perm=list(perm))
             assert result.producer
-            if twin := self._names.transpose_node(root, goal, result_shape):
+            twin = self._names.transpose_node(root, goal, result_shape)
+            if twin:
                 result.producer.name, result.producer.proto = twin.name, twin.proto
+            replaced = [twin] if twin else self._transposes.get(root, ())
+            result.producer.origins = origins_of(replaced) or self._builder.origins
             return result
 
         name = self._names.tensor(View(root), goal, result_shape)

@@ -48,12 +48,14 @@ class _Rebuilder:
         with self.builder.within(new):
             for node in old.nodes:
                 if not node.outputs or node.outputs[0] not in views:
+                    self.builder.origins = node.origins
                     self._node(node)
             self._outputs(old, new)
         return new
 
     def _outputs(self, old: Scope, new: Scope) -> None:
         """An output keeps its name. A tensor that cannot take that name is copied."""
+        self.builder.origins = ()
         found = {value: self.store.original(value) for value, _ in old.outputs}
         named = {result for value, result in found.items() if result.name == value.name}
         for value, result in found.items():
@@ -62,7 +64,8 @@ class _Rebuilder:
                 result.name = value.name
                 named.add(result)
             elif not is_as_it_was and (result.name != value.name or result.scope is not new):
-                found[value] = self.builder.add("Identity", [result], value.name)
+                self.builder.origins = value.producer.origins if value.producer else ()
+                found[value] = self.builder.copy(result, value.name, self.plan.network.limits.forbidden)
         new.outputs = [(found[value], info) for value, info in old.outputs]
 
     def _node(self, node: Node) -> None:
@@ -154,9 +157,7 @@ class _Rebuilder:
         shapes: dict[int, Shape] | None = None,
     ) -> None:
         scope, store = self.builder.scope, self.store
-        copy = Node(
-            node.op_type, list(inputs), scope, attributes or node.attributes, node.domain, node.name, proto=node.proto
-        )
+        copy = node.like(list(inputs), scope, attributes)
         if node.bodies:
             copy.bodies = tuple((name, self.scope(body, scope)) for name, body in node.bodies)
         scope.nodes.append(copy)

@@ -117,7 +117,7 @@ class Store:
         codes = self._root(root, storage, shape)
         parameters = [value and self._root(value, along, value.shape) for value in node.inputs[1:]]
         scope = _innermost([codes.scope, self.scopes[node.scope]])
-        copy = Node(node.op_type, [codes, *parameters], scope, attributes, node.domain, node.name, proto=node.proto)
+        copy = node.like([codes, *parameters], scope, attributes)
         scope.nodes.append(copy)
         self._derived[key] = copy.add_output(self.names.tensor(view, storage, shape), node.result.dtype, shape)
         return self._derived[key]

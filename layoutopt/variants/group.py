@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from layoutopt.graph.attributes import NO_ATTRIBUTES
 from layoutopt.graph.index import Index
 from layoutopt.graph.model import Node
+from layoutopt.graph.origins import origins_of
 from layoutopt.rules.signature import NotProvenError
 from layoutopt.variants.variant import Family
 
@@ -56,4 +57,5 @@ def _composite(group: Group, members: tuple[Node, ...], attributes: dict[str, An
     read = dict.fromkeys(value for node in members for value in node.inputs if value and value.producer not in members)
     composite = Node(group.name, list(read), last.scope, NO_ATTRIBUTES.replace(**attributes), DOMAIN, last.name)
     composite.outputs, composite.proto, composite.members = last.outputs[:1], last.proto, members
+    composite.origins = origins_of(members[::-1])
     return composite
