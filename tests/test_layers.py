@@ -1,15 +1,33 @@
 """Imports point one way: up the table in docs/architecture.md."""
 
+import ast
 import re
 from pathlib import Path
+
+import layoutopt
 
 ROOT = Path(__file__).parent.parent
 FOLDERS = re.findall(r"^\|[^|]*\| `(\w+)/` \|", (ROOT / "docs" / "architecture.md").read_text(), re.MULTILINE)
 
 
+def imports_in(text):
+    """What is imported from the top of the package, however that is spelled."""
+    names = []
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            names += [f"{node.module}.{alias.name}" for alias in node.names]
+    return {name.split(".")[1] for name in names if name.startswith("layoutopt.")}
+
+
 def imported_by(folder):
-    text = "".join(path.read_text() for path in (ROOT / folder).rglob("*.py"))
-    return set(re.findall(r"(?:from|import) layoutopt\.(\w+)", text))
+    return {name for path in (ROOT / folder).rglob("*.py") for name in imports_in(path.read_text(encoding="utf-8"))}
+
+
+def test_every_spelling_of_an_import_is_seen():
+    text = "import os, layoutopt.a.x\nfrom layoutopt.b import x\nfrom layoutopt import (c, d as x)"
+    assert imports_in(text) == {"a", "b", "c", "d"}
 
 
 def test_the_table_has_every_folder():
@@ -18,8 +36,8 @@ def test_the_table_has_every_folder():
 
 def test_a_folder_imports_only_from_those_above_it():
     for place, folder in enumerate(FOLDERS):
-        assert imported_by(f"layoutopt/{folder}") & set(FOLDERS[place + 1 :]) == set(), folder
+        assert imported_by(f"layoutopt/{folder}") <= {"errors", *FOLDERS[: place + 1]}, folder
 
 
 def test_the_command_line_uses_only_the_public_api():
-    assert imported_by("cli") == set()
+    assert imported_by("cli") <= {*layoutopt.__all__, "__version__"}
