@@ -18,6 +18,7 @@ _Shapes: TypeAlias = Callable[[Node, Expressions], list[Partial | None]]
 _TYPED_LIKE = {
     **dict.fromkeys(["DequantizeLinear", "QLinearWhere", "QLinearConcat"], 1),
     **dict.fromkeys(["QuantizeLinear", "EmbedLayerNormalization", "GatherBlockQuantized", "MatMulIntegerToFloat"], 2),
+    "QAttention": 3,
     "QGemm": 8,
 }
 
@@ -31,9 +32,19 @@ def result_type(node: Node) -> int:
 
 
 def facts_of(node: Node, expressions: Expressions) -> list[Facts]:
-    """A further result has the first one's type wherever its shape is given here."""
+    """A further result has the first one's type wherever its shape is given here, unless it is a cache."""
     first, *others = SHAPES[node.op_type](node, expressions)
-    return [Facts(result_type(node), first), *(Facts(result_type(node) if s else 0, s) for s in others)]
+    dtype = _cache_type(node) if node.op_type == "GroupQueryAttention" else result_type(node)
+    return [Facts(result_type(node), first), *(Facts(dtype if shape else 0, shape) for shape in others)]
+
+
+def _cache_type(node: Node) -> int:
+    past = node.input(3)
+    return past.dtype if past else 0 if _quantises_its_cache(node) else result_type(node)
+
+
+def _quantises_its_cache(node: Node) -> bool:
+    return any(node.attributes.get(name, "NONE") != "NONE" for name in ("k_quant_type", "v_quant_type"))
 
 
 def _like_the_input(node: Node, expressions: Expressions) -> list[Partial | None]:
@@ -91,7 +102,12 @@ def _grouped_query(node: Node, expressions: Expressions) -> list[Partial | None]
     (batch, tokens, hidden), heads = shape_of(node), node.attributes.get("num_heads", 0)
     shared = node.attributes.get("kv_num_heads", 0)
     size = quotient(hidden, heads if node.input(1) else heads + 2 * shared)
-    return [(batch, tokens, size and size * heads), *[(batch, shared, None, size)] * 2]
+    stored = size if node.attributes.get("kv_cache_bit_width", 0) in (0, 8) else None  # fewer bits are packed
+    return [(batch, tokens, size and size * heads), *[(batch, shared, None, stored)] * 2]
+
+
+def _packed_product(node: Node, expressions: Expressions) -> list[Partial | None]:
+    return [(*shape_of(node)[:-1], node.attributes.get("N" if node.attributes.get("transB", 1) else "K"))]
 
 
 def _embedding(node: Node, expressions: Expressions) -> list[Partial | None]:
@@ -112,7 +128,7 @@ SHAPES: dict[str, _Shapes] = {
     **dict.fromkeys([*_ALIKE.split(), "QuantizeLinear", "DequantizeLinear"], _like_the_input),
     **dict.fromkeys(["SkipLayerNormalization", "SkipSimplifiedLayerNormalization"], _skip_norm),
     **dict.fromkeys(["DynamicQuantizeMatMul", "FusedGemm", "FusedMatMul", "MatMulIntegerToFloat"], _product(second=1)),
-    **dict.fromkeys(["MatMulBnb4", "MatMulNBits"], lambda n, e: [(*shape_of(n)[:-1], n.attributes.get("N"))]),
+    **dict.fromkeys(["MatMulBnb4", "MatMulNBits"], _packed_product),
     **dict.fromkeys(["Attention", "QAttention"], _attention),
     "BiasSplitGelu": lambda node, expressions: [(*shape_of(node)[:-1], quotient(shape_of(node)[-1], 2))],
     "EmbedLayerNormalization": _embedding,
