@@ -16,6 +16,7 @@ from layoutopt.passes.layouts import choose_layouts, choose_with_groups
 from layoutopt.passes.limits import note_breaches, note_obstacles, refuse_forbidden
 from layoutopt.passes.loops import turn_loop_states
 from layoutopt.passes.runner import Fact, Options, Pass, Work, until_stable
+from layoutopt.passes.sharing import share_constants
 from layoutopt.passes.substituting import substitutions
 from layoutopt.passes.wrappers import finish_calls, read_wrappers, wrap
 from layoutopt.report.figures import Tally
@@ -48,6 +49,7 @@ PASSES = [
     Pass(open_our_functions, needs=Fact.NOTHING, spoils=Fact.SHAPES),
     Pass(refuse_forbidden, needs=Fact.NOTHING),
     Pass(note_breaches),
+    Pass(share_constants),
     Pass(fix_outputs),
     Pass(count_after),
     Pass(lambda work: trace_new_nodes(work.graph), needs=Fact.NOTHING),

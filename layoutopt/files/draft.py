@@ -85,9 +85,7 @@ class Draft:
         """The same for two drafts of one source if they are the same model."""
         digest = hashlib.sha256(self.proto.SerializeToString(deterministic=True))
         for _, weight in self.pending:
-            digest.update(repr((weight.dtype, weight.shape)).encode())
-            is_text = weight.dtype == onnx.TensorProto.STRING
-            digest.update(repr(weight.array().tolist()).encode() if is_text else weight.raw_bytes())
+            digest.update(repr((weight.dtype, weight.shape)).encode() + weight.raw_bytes())
         return digest.digest()
 
     @contextmanager

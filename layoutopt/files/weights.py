@@ -30,13 +30,17 @@ class Weight:
         self.shape: tuple[int, ...] = tuple(tensor.dims)
         self.size: int = math.prod(self.shape)
         self.nbytes: int = raw_length(tensor)
+        self.is_new = False
+        """Whether it is other than a tensor as the model has it."""
         self._tensor = tensor
         self._folder = folder
         self._steps: tuple[Callable[[NDArray[Any]], NDArray[Any]], ...] = ()
 
     @classmethod
     def of(cls, array: NDArray[Any]) -> Weight:
-        return cls(_tensor_of(np.asarray(array)), None)
+        weight = cls(_tensor_of(np.asarray(array)), None)
+        weight.is_new = True
+        return weight
 
     @property
     def origin(self) -> TensorProto:
@@ -55,7 +59,7 @@ class Weight:
         result.shape = self.shape if shape is None else tuple(shape)
         result.size = math.prod(result.shape)
         result.nbytes = raw_length(TensorProto(data_type=self.dtype, dims=result.shape))
-        result._steps = (*self._steps, step)
+        result._steps, result.is_new = (*self._steps, step), True
         return result
 
     def array(self) -> NDArray[Any]:
@@ -74,7 +78,9 @@ class Weight:
             self._check_length()
 
     def raw_bytes(self) -> bytes:
-        """The values as `raw_data` and data files hold them."""
+        """The values as `raw_data` and data files hold them. Strings, which those cannot hold, come as a message."""
+        if self.dtype == TensorProto.STRING:
+            return numpy_helper.from_array(self.array()).SerializeToString()
         if not self._steps and (stored := self._stored_bytes()) is not None:
             return stored
         return numpy_helper.from_array(self.array()).raw_data
@@ -106,7 +112,7 @@ class Weight:
         if data is None:
             self._check_length()
             if self.dtype == TensorProto.STRING:
-                return np.array([_decoded(text) for text in tensor.string_data], object).reshape(tensor.dims)
+                return np.array(tensor.string_data[:], object).reshape(tensor.dims)
             return numpy_helper.to_array(tensor)
         if element_bits(self.dtype) < 8:
             return numpy_helper.to_array(TensorProto(data_type=self.dtype, dims=tensor.dims, raw_data=data))
@@ -152,10 +158,3 @@ def _overwrite_but_name(target: TensorProto, tensor: TensorProto) -> None:
         target.name = name
     elif target.name:
         target.ClearField("name")
-
-
-def _decoded(text: bytes) -> str | bytes:
-    try:
-        return text.decode()
-    except UnicodeDecodeError:
-        return text

@@ -1,14 +1,18 @@
 """Computes ahead of time what depends on constants alone: what a Transpose reads or, with `tidy`, everything.
 
 A resized position embedding or an attention mask is then a constant, and a constant takes any layout for free.
+What only repeats itself is stored once, and spread out when the model is loaded or run.
 """
 
 import logging
 
+import numpy as np
 from onnx import helper, numpy_helper
 
 from layoutopt.algebra.sizes import fixed
 from layoutopt.files import Source, Weight
+from layoutopt.graph.attributes import NO_ATTRIBUTES
+from layoutopt.graph.builder import Builder
 from layoutopt.graph.dtypes import FLOATS, INDICES, sample_bytes
 from layoutopt.graph.model import Array, Graph, Node, Value
 from layoutopt.graph.tidying import drop_unread
@@ -21,6 +25,8 @@ log = logging.getLogger(__name__)
 MAX_BYTES = 4 << 20
 """No larger tensor is read or made, so the file grows by little, and weights keep streaming."""
 _NOT_TO_FOLD = ("Random", "Bernoulli", "Multinomial", "Dropout", "Dequantize", "Quantize")
+_MOST_REPEATED_BYTES = 4096
+_FIRST_OPSET_WITH_EXPAND = 8
 
 
 def fold_transposed_constants(work: Work) -> bool:
@@ -49,15 +55,58 @@ def _computed(graph: Graph) -> dict[Value, Node]:
 
 
 def _fold(work: Work, values: list[Value], makers: dict[Value, Node]) -> bool:
-    graph, wanted = work.graph, {value: makers[value] for value in values if value.dtype in FLOATS | INDICES}
-    arrays = _evaluate(graph, list(wanted)) if wanted and work.options.target.optimise else []
-    for (value, producer), array in zip(wanted.items(), arrays, strict=False):
-        producer.outputs = [None]
-        value.producer, value.weight = None, Weight.of(array)
-        graph.main.initializers[value] = value.weight
+    graph, builder = work.graph, Builder(work.graph.main, work.graph.opset)
+    spreadable = {value for value in values if _may_be_spread(value, work)}
+    wanted = [
+        value
+        for value in dict.fromkeys(values)
+        if value.dtype in FLOATS | INDICES and not (value in spreadable and _only_spreads(makers[value]))
+    ]
+    arrays = _evaluate(graph, wanted) if wanted and work.options.target.optimise else []
+    for value, array in zip(wanted, arrays, strict=False):
+        unit = _repeated_unit(array) if value in spreadable else array
+        if array.nbytes - unit.nbytes > _MOST_REPEATED_BYTES:
+            _spread(makers[value], unit, array.shape, builder)
+        else:
+            makers[value].outputs = [None]
+            value.producer, value.weight = None, Weight.of(array)
+            graph.main.initializers[value] = value.weight
     if arrays:
         drop_unread(graph)
     return bool(arrays)
+
+
+def _may_be_spread(value: Value, work: Work) -> bool:
+    """Not a weight, which runtimes pack ahead and rewrites take apart only if it is stored."""
+    readers = work.index.readers[value]
+    is_weight = any(node.is_a("Conv", "ConvTranspose", "Gemm", "MatMul") and node.input(1) is value for node in readers)
+    is_allowed = work.options.target.forbidden.isdisjoint(("ConstantOfShape", "Expand", "Tile"))
+    return is_allowed and not is_weight and work.graph.opset >= _FIRST_OPSET_WITH_EXPAND
+
+
+def _only_spreads(node: Node) -> bool:
+    return (
+        node.is_a("ConstantOfShape", "Expand", "Tile")
+        and all(value and value.is_constant for value in node.inputs)
+        and sample_bytes(node.result) - sample_bytes(node.operand()) > _MOST_REPEATED_BYTES
+    )
+
+
+def _repeated_unit(array: Array) -> Array:
+    """The smallest corner that tiles the array, bit for bit."""
+    bits = array.view(f"u{array.itemsize}")
+    for axis, size in enumerate(array.shape):
+        lines = np.moveaxis(bits, axis, 0)
+        periods = (n for n in range(1, size // 2 + 1) if size % n == 0 and np.array_equal(lines[n:], lines[:-n]))
+        bits = bits.take(range(next(periods, size)), axis)
+    return bits.view(array.dtype)
+
+
+def _spread(node: Node, unit: Array, shape: tuple[int, ...], builder: Builder) -> None:
+    repeats = [size // period for size, period in zip(shape, unit.shape, strict=True)]
+    is_broadcast = all(1 in pair for pair in zip(repeats, unit.shape, strict=True))
+    node.op_type, node.attributes = "Expand" if is_broadcast else "Tile", NO_ATTRIBUTES
+    node.inputs = [builder.constant(unit, "repeated"), builder.integers(shape if is_broadcast else repeats, "shape")]
 
 
 def _is_small(value: Value) -> bool:

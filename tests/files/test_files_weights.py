@@ -33,7 +33,7 @@ def test_every_element_type_is_read_and_moved(tmp_path, dtype, storage):
     weight = Weight(source.proto.graph.initializer[0], source.folder)
     weight.check()
     assert (weight.dtype, weight.shape, weight.size) == (dtype, array.shape, array.size)
-    assert weight.array().tolist() == array.tolist()
+    assert weight.array().tolist() == (numbers.astype(bytes) if dtype == TensorProto.STRING else array).tolist()
     assert numpy_helper.to_array(written(weight.moved((3, 1501), (1, 0), (1501, 3)))).tolist() == array.T.tolist()
     assert source.proto.SerializeToString() == before
 
