@@ -1,11 +1,12 @@
 """Damaged samples: every outcome is a verified model or a clean refusal."""
 
 import random
+from collections import Counter
 
 import numpy as np
 import onnx
 import pytest
-from kit import SAMPLES, TARGETS
+from kit import SAMPLES, TARGETS, assert_same, draw_feeds, run
 from onnx import helper, numpy_helper
 
 import layoutopt
@@ -110,6 +111,10 @@ def damage_graph(data, rng):
     return model.SerializeToString()
 
 
+def is_quantised(model):
+    return any(node.op_type == "QuantizeLinear" for node in model.graph.node)
+
+
 def outcome(damage, seed, folder):
     rng, path = random.Random(seed), folder / "damaged.onnx"
     path.write_bytes(damage(rng.choice(MODELS).read_bytes(), rng))
@@ -121,18 +126,25 @@ def outcome(damage, seed, folder):
     except layoutopt.LayoutoptError as error:
         assert len(str(error).splitlines()) == 1
         return "refused"
-    report = result.report
-    assert report.to_dict()["verification"]["agree"]
-    assert len(report.remaining) == report.after.transposes
-    return "verified" if report.verified else "checked in part"
+    assert len(result.report.remaining) == result.report.after.transposes
+    if not result.report.verified:
+        return "checked in part"
+    original = layoutopt.ops.define(onnx.load(path))
+    try:
+        feeds = draw_feeds(original)
+        want = run(original, feeds)
+    except Exception:  # the verifier mends more, and tries more inputs
+        return "verified"
+    assert_same(run(onnx.load(folder / "out.onnx"), feeds), want, 2e-2 if is_quantised(original) else 1e-4)
+    return "the same values"
 
 
 @pytest.mark.parametrize("damage", [damage_bytes, damage_graph])
 def test_a_damaged_sample_is_verified_or_refused(damage, tmp_path):
-    outcomes = set()
+    outcomes = Counter()
     for seed in range(100):
         try:
-            outcomes.add(outcome(damage, seed, tmp_path))
+            outcomes[outcome(damage, seed, tmp_path)] += 1
         except Exception as error:
             raise AssertionError(f"with seed {seed}") from error
-    assert outcomes >= {"verified", "refused"}
+    assert min(outcomes["the same values"], outcomes["refused"]) >= 15, outcomes
