@@ -8,8 +8,6 @@ import onnx
 
 from layoutopt.errors import ModelError
 
-_MODULES = ("onnx_ir", "onnxscript.ir")  # its name, and the one it had before
-
 
 class IrModel(Protocol):
     @property
@@ -21,14 +19,14 @@ class IrModel(Protocol):
 
 def from_ir(model: Any) -> tuple[onnx.ModelProto, Path | None] | None:
     """The proto and the folder of its external data. None for any other object."""
-    for ir in filter(None, map(sys.modules.get, _MODULES)):
-        if isinstance(model, ir.Model):
-            try:
-                return ir.serde.serialize_model(model), _data_folder(ir, model)
-            except RuntimeError as error:
-                cause = " ".join(str(error.__cause__ or error).split())[:200]
-                raise ModelError(f"the model cannot be turned into ONNX ({cause}); export it again") from error
-    return None
+    ir = sys.modules.get("onnx_ir")
+    if not ir or not isinstance(model, ir.Model):
+        return None
+    try:
+        return ir.serde.serialize_model(model), _data_folder(ir, model)
+    except RuntimeError as error:
+        cause = " ".join(str(error.__cause__ or error).split())[:200]
+        raise ModelError(f"the model cannot be turned into ONNX ({cause}); export it again") from error
 
 
 def _data_folder(ir: Any, model: Any) -> Path | None:
