@@ -1,6 +1,5 @@
 """What would leave fewer Transposes. Each figure comes from solving again."""
 
-import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -14,6 +13,7 @@ from layoutopt.algebra.orders import PermuteVector
 from layoutopt.errors import LayoutoptError
 from layoutopt.files import Source
 from layoutopt.interface.caches import abbreviated, changed_together
+from layoutopt.interface.quoting import quoted
 from layoutopt.pipeline import Options, Outcome
 from layoutopt.report.reasons import Suspect
 from layoutopt.report.report import Hint
@@ -80,7 +80,7 @@ def _remove(suspect: Suspect, source: Source, options: Options) -> _Idea | None:
     for role, among in declared.items():
         names = {other for side, other in ports if side == role}
         vectors[role] |= dict.fromkeys(names, total)
-        flags += [f"--{role}-layout {shlex.quote(f'{n}:{_spell(total)}')}" for n in abbreviated(names, among)]
+        flags += [f"--{role}-layout {quoted(f'{n}:{_spell(total)}')}" for n in abbreviated(names, among)]
     condition = "if you can feed it so" if kind == "input" else "if you can read it so"
     interface = replace(interface, input_vectors=vectors["input"], output_vectors=vectors["output"])
     condition = "if you can keep the cache so" if len(ports) > 1 else condition

@@ -28,7 +28,7 @@ def decoder(layers=2):
 def test_a_hint_covers_both_ends_of_every_layers_cache(tmp_path, capsys):
     onnx.save(decoder(), tmp_path / "in.onnx")
     hint = layoutopt.explain(decoder(), target="qnn").hints[0]
-    assert hint.change == "--input-layout 'past*key:abcd:abdc' --output-layout 'present*key:abcd:abdc'"
+    assert hint.change == '--input-layout "past*key:abcd:abdc" --output-layout "present*key:abcd:abdc"'
     files = [str(tmp_path / name) for name in ("in.onnx", "out.onnx")]
     assert run(["optimize", *files, "--target", "qnn", "--json", *shlex.split(hint.change)]) == 0
     assert json.loads(capsys.readouterr().out)["after"]["transposes"] == hint.transposes == 0

@@ -107,9 +107,8 @@ def blaming(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise OutputError(
-            f"cannot write {str(path)!r}: {error.strerror or error}; check the folder's free space and permissions"
-        ) from error
+        advice = "check the folder's free space and permissions, and that no program has the file open"
+        raise OutputError(f"cannot write {str(path)!r}: {error.strerror or error}; {advice}") from error
 
 
 @contextmanager

@@ -53,6 +53,12 @@ def check_writable(path: Path) -> None:
         raise OutputError(f"cannot write {label}: {getattr(error, 'strerror', error)}; choose another path") from error
     if not os.access(folder, os.W_OK | os.X_OK):
         raise OutputError(f"the folder of {label} is not writable; choose another, or change its permissions")
+    try:
+        path.rename(path)  # does nothing, but Windows refuses it for an open file, which it would not replace either
+    except PermissionError as error:
+        raise OutputError(f"{label} is in use and cannot be replaced; close the program that has it open") from error
+    except OSError:
+        return  # there is no such file yet
 
 
 def _check_data_can_lie_beside(path: Path) -> None:

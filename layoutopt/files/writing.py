@@ -19,8 +19,8 @@ Slots = list[tuple[onnx.TensorProto, Weight]]
 
 MAX_MODEL_BYTES = onnx.checker.MAXIMUM_PROTOBUF
 
-# Runtimes can map a tensor into memory only if it starts on a page.
-_PAGE_BYTES = 4096
+# Windows maps a tensor into memory only from a multiple of this, and other systems' pages divide it.
+_MAPPING_GRAIN = 64 << 10
 _MAPPED_BYTES = 1 << 20
 
 
@@ -77,7 +77,7 @@ def _data_chunks(slots: Slots) -> Iterator[bytes]:
     """The data file, one tensor at a time. Each tensor learns its place on the way."""
     offset = 0
     for tensor, weight in slots:
-        padding = -offset % (_PAGE_BYTES if weight.nbytes >= _MAPPED_BYTES else 16)
+        padding = -offset % (_MAPPING_GRAIN if weight.nbytes >= _MAPPED_BYTES else 16)
         offset += padding
         weight.describe_in(tensor)
         set_entries(tensor, {"location": "", "offset": str(offset), "length": str(weight.nbytes)})

@@ -7,6 +7,7 @@ import onnx
 
 from layoutopt.errors import UsageError
 from layoutopt.interface import ports
+from layoutopt.interface.quoting import quoted
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -37,6 +38,6 @@ def settle_shapes(model: onnx.ModelProto, given: Mapping[str, tuple[int, ...]]) 
         raise UsageError(
             f"--fix-shapes needs every size, but input {name!r} is still {shape_so_far}"
             + (f", and {others} more {'is' if others == 1 else 'are'} open too" if others else "")
-            + f"; give its shape with --input-shape {name}:SIZE,SIZE,..."
+            + f"; give its shape with --input-shape {quoted(f'{name}:SIZE,SIZE,...')}"
         )
     return shapes

@@ -1,11 +1,11 @@
 """Words the failure to find inputs on which a model runs."""
 
-import shlex
 from collections import deque
 from collections.abc import Sequence
 
 from layoutopt.errors import CannotVerifyError
 from layoutopt.interface import ports
+from layoutopt.interface.quoting import quoted
 from layoutopt.runtimes.reference import RunError
 from layoutopt.verification.feeds.draws import Draw
 from layoutopt.verification.running.program import Program
@@ -24,11 +24,11 @@ def refusal(program: Program, failures: Sequence[tuple[Draw, RunError]]) -> Cann
         return CannotVerifyError(f"the model does not run: {who} fails ({error}); pass --no-verify to go without")
     sized = [name for name in suspects if name not in draw.data and ports.has_free_sizes(program.inputs[name])]
     name = (sized or suspects)[0]
-    flags = f"--input-data {shlex.quote(name)}:FILE.npy"
+    flags = f"--input-data {quoted(f'{name}:FILE.npy')}"
     if sized:
         dims = ports.dims_of(name, program.inputs[name])
         sizes = ",".join("SIZE" if isinstance(dim, str) else str(dim) for dim in dims) if dims else "SIZE,SIZE,..."
-        flags = f"--input-shape {shlex.quote(name)}:{sizes} with sizes that it runs at, or {flags}"
+        flags = f"--input-shape {quoted(f'{name}:{sizes}')} with sizes that it runs at, or {flags}"
     return CannotVerifyError(
         f"the model does not run on the inputs tried: {who} refuses input {name!r} of shape "
         f"{ports.spell(draw.shapes[name])} ({error}); pass {flags}, or --no-verify to go without"
