@@ -82,20 +82,30 @@ class Extent:
 
 
 def follow_links(tensors: Sequence[TensorProto], model: Path) -> Path | None:
-    """A Hugging Face cache links a model and its data into one other folder. Such a link may be followed.
+    """Where the model is a link, its data may lie beside the real file, or be a link into the same blob store.
 
-    If any is, all tensors get the locations of their real files, and the folder that these start from is returned.
+    Then all tensors get the locations of their real files, and the folder that these start from is returned.
     """
-    beside, real = Path(os.path.realpath(model.parent)), Path(os.path.realpath(model)).parent
-    if real.is_relative_to(beside):
+    if not tensors or not model.is_symlink():
         return None
-    files = [_real_file(tensor.name, entries(tensor).get("location", ""), beside, real) for tensor in tensors]
-    if all(file.is_relative_to(beside) for file in files):
+    locations = [entries(tensor).get("location", "") for tensor in tensors]
+    beside, real = model.parent.resolve(), model.resolve().parent
+    start = beside if os.path.lexists(beside / str(locations[0])) else real
+    stores = real, *_blob_stores(model)
+    files = [_real_file(t.name, location, start, *stores) for t, location in zip(tensors, locations, strict=True)]
+    if start == beside and all(file.is_relative_to(beside) for file in files):
         return None
     folder = Path(os.path.commonpath([file.parent for file in files]))
     for tensor, file in zip(tensors, files, strict=True):
         set_entries(tensor, entries(tensor) | {"location": file.relative_to(folder).as_posix()})
     return folder
+
+
+def _blob_stores(link: Path) -> list[Path]:
+    """A Hugging Face cache links into a repository's `blobs`, and may link on from there into one that all share."""
+    own = (link.parent / link.readlink()).parent.resolve()
+    shared = own.parent.parent / "blobs"
+    return [own, shared.resolve()] if own.name == "blobs" and (shared / ".huggingface-shared-blobs").is_file() else []
 
 
 def _real_file(name: str, location: str, folder: Path, *other_folders: Path) -> Path:

@@ -8,7 +8,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from layoutopt.errors import ModelError, UsageError
-from layoutopt.files.external import Extent, entries, follow_links, is_external
+from layoutopt.files.external import Extent, follow_links, is_external
 from layoutopt.files.foreign import HEAD_BYTES, foreign_format
 from layoutopt.files.ir import IrModel, from_ir
 from layoutopt.files.protos import all_tensors
@@ -54,8 +54,6 @@ def _from_file(path: Path) -> Source:
     path = path.absolute()
     # Every external tensor spells out this key, and searching bytes is much faster than walking nodes.
     external = list(filter(is_external, all_tensors(proto))) if b"location" in data else []
-    if external and path.is_symlink() and not _has_data_beside(path, external[0]):
-        path = path.resolve()
     data_folder = follow_links(external, path)
     data_files = _data_files(external, data_folder or path.parent)
     return Source(proto, path, data_files, data_folder, len(data) + sum(file.stat().st_size for file in data_files))
@@ -68,10 +66,6 @@ def _data_files(external: Iterable[onnx.TensorProto], folder: Path | None) -> fr
         extent.note_on(tensor)
         files.add(extent.file)
     return frozenset(files)
-
-
-def _has_data_beside(path: Path, tensor: onnx.TensorProto) -> bool:
-    return os.path.lexists(path.parent / str(entries(tensor).get("location", "")))
 
 
 def _read(path: Path, label: str) -> bytes:

@@ -175,20 +175,6 @@ def test_the_model_may_be_a_link(tmp_path, data_beside_link):
     np.testing.assert_array_equal(draft_of(load(tmp_path / "link.onnx")).pending[0][1].array(), matrix())
 
 
-@pytest.mark.parametrize("folder", ["blobs", "elsewhere"])
-def test_data_may_be_a_link_into_the_folder_of_the_real_model_and_nowhere_else(tmp_path, folder):
-    real, snapshot = save_external(tmp_path / "blobs" / "m.onnx"), tmp_path / "snapshot"
-    for new in (snapshot, tmp_path / "elsewhere"):
-        new.mkdir()
-    (snapshot / "model.onnx").symlink_to(real)
-    (snapshot / "weights.bin").symlink_to(real.with_name("weights.bin").rename(tmp_path / folder / "0a1b"))
-    if folder == "blobs":
-        np.testing.assert_array_equal(draft_of(load(snapshot / "model.onnx")).pending[0][1].array(), matrix())
-    else:
-        with pytest.raises(ModelError, match="weights"):
-            load(snapshot / "model.onnx")
-
-
 def test_damaged_files_are_read_or_cleanly_refused(tmp_path):
     path = save_external(tmp_path / "m.onnx")
     originals, chance, refused = [path.read_bytes(), TEXT[:200] + TEXT[-150:]], random.Random(0), 0

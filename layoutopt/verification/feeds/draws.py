@@ -9,8 +9,8 @@ from functools import cached_property
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
 
+from layoutopt.files import Weight
 from layoutopt.interface import ports
 from layoutopt.interface.ports import Data, Dims, Extents, Values
 from layoutopt.verification.feeds import uses
@@ -109,9 +109,7 @@ class Draw:
             if tensor is None or math.prod(tensor.dims) > room or tensor.data_type >= tensor.COMPLEX64:
                 continue
             room -= math.prod(tensor.dims)
-            copy = onnx.TensorProto()  # reading external data fills the proto in
-            copy.CopyFrom(tensor)
-            stored = numpy_helper.to_array(copy, str(self.program.path.parent) if self.program.path else "")
+            stored = Weight(tensor, self.program.folder).array()
             rng = self._generator(name, self.number)
             if stored.dtype.kind == "f":
                 factors = rng.uniform(0.5, 1.5, stored.shape)

@@ -52,7 +52,7 @@ def _prepare(source: Source, seed: int, shared_draws: set[str]) -> Program:
         outputs={value.name: value.type for value in graph.output},
         initializers=initializers,
         sparse_initializers={sparse.values.name: sparse for sparse in graph.sparse_initializer},
-        path=source.path,
+        folder=source.folder,
         given_names=given_names,
         is_random=bool(draws),
     )

@@ -26,7 +26,7 @@ class Program:
     outputs: dict[str, onnx.TypeProto]
     initializers: dict[str, onnx.TensorProto]
     sparse_initializers: dict[str, onnx.SparseTensorProto]
-    path: Path | None
+    folder: Path | None  # of its external data
     given_names: dict[str, str]  # what the model itself calls each node
     is_random: bool
     runtime: ReferenceRuntime = REFERENCE

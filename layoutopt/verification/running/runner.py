@@ -80,7 +80,7 @@ class Runner:
                 graph.node[-1].output[:] = [self._computed(name) for name in program.nodes[index].output]
         for name in self._wanted:
             self._add_output(graph, name)
-        return program.runtime.load(Source(model, program.path))
+        return program.runtime.load(Source(model, data_folder=program.folder))
 
     def _computed(self, name: str) -> str:
         return f"{name} <computed>" if name in self._forced else name
