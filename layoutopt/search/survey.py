@@ -44,7 +44,7 @@ def survey(subjects: Sequence[Subject], runtime: Runtime, effort: Effort) -> Mea
 
 
 def _as_given(source: Source) -> Draft | Path:
-    return source.path if source.path and is_binary(source.path) else Draft.of(source)
+    return source.path if source.path and not source.data_folder and is_binary(source.path) else Draft.of(source)
 
 
 def _at_the_same_sizes(interface: Interface, source: Source, feeds: Mapping[str, object]) -> Interface:

@@ -4,12 +4,12 @@ from collections import defaultdict, deque
 from collections.abc import Container, Iterator, Mapping
 from functools import reduce
 
-from layoutopt import ops
 from layoutopt.algebra import orders
 from layoutopt.algebra.marks import read_mark
 from layoutopt.algebra.orders import PermuteVector
 from layoutopt.domains.channels_last import DOMAIN as CHANNELS_LAST
 from layoutopt.domains.channels_last import SPATIAL_OPERATORS
+from layoutopt.domains.ops.builders import DOMAIN as OUR_OPERATORS
 from layoutopt.graph.model import Graph, Node, Value
 
 UNCHANGED = "as in the original"
@@ -65,7 +65,7 @@ def axis_letters(graph: Graph) -> dict[Value, str]:
 
 def _links(node: Node) -> Iterator[tuple[Value, Value, PermuteVector]]:
     """Pairs of an operand and a result, whose axes are the operand's in this order."""
-    if node.domain not in ("", ops.DOMAIN) or node.is_a(*_REGROUPING):
+    if node.domain not in ("", OUR_OPERATORS) or node.is_a(*_REGROUPING):
         return
     operands = [value for value in node.inputs if value and not value.is_constant]
     if node.is_a("MatMul") and len(operands) > 1:
