@@ -25,6 +25,14 @@ def imported_by(folder):
     return {name for path in (ROOT / folder).rglob("*.py") for name in imports_in(path.read_text(encoding="utf-8"))}
 
 
+def folders_behind(name):
+    """A module at the top of the package stands for the folders that it imports."""
+    module = ROOT / "layoutopt" / f"{name}.py"
+    if not module.exists():
+        return {name}
+    return set().union(*map(folders_behind, imports_in(module.read_text(encoding="utf-8"))))
+
+
 def test_every_spelling_of_an_import_is_seen():
     text = "import os, layoutopt.a.x\nfrom layoutopt.b import x\nfrom layoutopt import (c, d as x)"
     assert imports_in(text) == {"a", "b", "c", "d"}
@@ -36,7 +44,8 @@ def test_the_table_has_every_folder():
 
 def test_a_folder_imports_only_from_those_above_it():
     for place, folder in enumerate(FOLDERS):
-        assert imported_by(f"layoutopt/{folder}") <= {"errors", *FOLDERS[: place + 1]}, folder
+        for name in imported_by(f"layoutopt/{folder}"):
+            assert folders_behind(name) <= set(FOLDERS[: place + 1]), (folder, name)
 
 
 def test_the_command_line_uses_only_the_public_api():
