@@ -57,10 +57,12 @@ def measure_row(subject: Subject, tools: Sequence[str], runtime: str, folder: Pa
     cells = []
     for path in paths:
         reading = path and readings[twins[path.read_bytes()]]
-        if not reading or reading.problem or reading.ratio is None:
+        if not reading or reading.problem:
             cells.append(Cell(None, "**wrong**" if reading and reading.agrees is False else "**fails**"))
         elif (reading.on_cpu or 0) > (first.on_cpu or 0):
             cells.append(Cell(None, "**more on the CPU**"))
+        elif reading.ratio is None:  # The estimates leave out different parts of the two models.
+            cells.append(Cell(1, "no ratio"))
         else:
             cells.append(Cell(reading.ratio, f"{reading.ratio:.2f}"))
     return Row(subject.path.stem, measurement.spell(first.cost), cells)

@@ -24,8 +24,8 @@ RUNTIMES = """\b
 Runtimes to measure in:
   onnxruntime[:PROVIDER]             time
   openvino, mnn, opencv, tract       time; each needs the extra of its name
-  qnn:v73, qnn:v81                   cycles as Qualcomm's compiler estimates them
-  'command:PROGRAM ARG... {model}'   the number on its last line; lower is better
+  qnn:v73, qnn:v81                   cycles that Qualcomm's compiler estimates for SA8255, SA8797
+  "command:PROGRAM ARG... {model}"   the number on its last line; lower is better
 """
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 
@@ -160,7 +160,7 @@ def measure(models: tuple[str, ...], as_json: bool, quiet: bool, verbose: bool, 
     \b
     Examples:
       layoutopt measure model.onnx out.onnx --on openvino
-      layoutopt measure model.onnx out.onnx --on 'command:./on-board.sh {model}'
+      layoutopt measure model.onnx out.onnx --on "command:./on-board.sh {model}"
     """
     with progress(quiet=quiet, verbose=verbose):
         import layoutopt

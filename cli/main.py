@@ -1,7 +1,6 @@
 """Runs a command, and turns whatever ends it into one line and an exit code."""
 
 import gc
-import os
 import signal
 import sys
 import traceback
@@ -65,7 +64,7 @@ def _terminate(number: int, frame: FrameType | None) -> None:
 
 
 def main() -> None:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # onnxruntime reads this when it is imported
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # for names that it cannot encode
     for number in _POLITE_SIGNALS:
         if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
             signal.signal(number, _terminate)

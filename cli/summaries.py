@@ -24,7 +24,7 @@ def _figures(report: Report) -> None:
 
 def _notes(notes: Iterable[str]) -> None:
     for note in notes:
-        say(f"Note: {note}", fg="yellow")
+        say(f"Note: {note}", style="yellow")
 
 
 def _sentence(text: str) -> str:
@@ -34,12 +34,12 @@ def _sentence(text: str) -> str:
 def _hints(report: Report, label: str, most: int | None = None) -> None:
     for hint in report.hints[:most]:
         left = f"{hint.transposes} Transpose{'' if hint.transposes == 1 else 's'} ({hint.bytes:,} bytes)"
-        say(f"{label}{hint.change} would leave {left}, {hint.condition}.", fg="cyan")
+        say(f"{label}{hint.change} would leave {left}, {hint.condition}.", style="cyan")
 
 
 def _verdict(verification: Verification) -> None:
     colour = {"good": "green", "doubtful": "yellow", "bad": "red"}[verification.mood]
-    say(_sentence(verification.summary()), fg=colour)
+    say(_sentence(verification.summary()), style=colour)
     _notes(verification.notes)
 
 
@@ -47,11 +47,11 @@ def show_result(report: Report, output: str, seconds: float) -> None:
     _figures(report)
     if contest := report.measurement:
         show_measurement(contest)
-        say(f"{_sentence(contest.summary())}.", fg="yellow" if contest.keeps_the_original else "green")
+        say(f"{_sentence(contest.summary())}.", style="yellow" if contest.keeps_the_original else "green")
     if report.verification is not None:
         _verdict(report.verification)
     else:
-        say("Not checked, as --no-verify asks.", fg="yellow")
+        say("Not checked, as --no-verify asks.", style="yellow")
     say(f"Wrote {output} in {seconds:.1f} s.")
     _hints(report, "Hint: ", most=1)
     if not report.hints and not contest and report.after.net_transposes:
@@ -62,14 +62,19 @@ def show_explanation(report: Report) -> None:
     _figures(report)
     say()
     if not report.after.net_transposes:
-        say(f"No Transpose would remain{', wrappers aside' if report.remaining else ''}.", fg="green")
+        say(f"No Transpose would remain{', wrappers aside' if report.remaining else ''}.", style="green")
         return
     found = [finding for finding in report.findings() if not finding.first.wrapper]
     rows = [
-        (n, f"about {size:,}" if first.guessed else size, list(first.perm), first.tensor) for n, size, first in found
+        (
+            n,
+            f"about {size:,}" if t.guessed else size,
+            list(t.perm),
+            (t.tensor, t.reason, t.source and f"from {t.source}"),
+        )
+        for n, size, t in found
     ]
-    details = [[first.reason, f"from {first.source}" if first.source else None] for _, _, first in found]
-    table([("count", "bytes", "perm", "tensor"), *rows], ">><<", details)
+    table([("count", "bytes", "perm", "tensor"), *rows], ">><<")
     say()
     say(
         "What would help:"
@@ -80,19 +85,24 @@ def show_explanation(report: Report) -> None:
 
 
 def show_measurement(measurement: Measurement) -> None:
-    answers = {True: "yes", False: "no", None: "-"}
-    columns: dict[str, list[object]] = {
-        "model": [row.name for row in measurement.tried],
-        "cost": ["-" if row.cost is None else measurement.spell(row.cost) for row in measurement.tried],
-        "ratio": ["-" if row.ratio is None else f"{row.ratio:.2f}" for row in measurement.tried],
-        "loads": [answers[row.loads] for row in measurement.tried],
-        "agrees": [answers[row.agrees] for row in measurement.tried],
-    }
-    if any(row.partitions is not None for row in measurement.tried):
-        columns["on CPU"] = ["-" if row.on_cpu is None else row.on_cpu for row in measurement.tried]
-        columns["partitions"] = ["-" if row.partitions is None else row.partitions for row in measurement.tried]
-    problems = [[row.problem] for row in measurement.tried]
-    table([[*columns], *zip(*columns.values(), strict=True)], "<".ljust(len(columns), ">"), details=problems, indent=2)
+    rows = [
+        {
+            "model": row.name,
+            "cost": None if row.cost is None else measurement.spell(row.cost),
+            "ratio": None if row.ratio is None else f"{row.ratio:.2f}",
+            "loads": row.loads,
+            "agrees": row.agrees,
+            "on CPU": row.on_cpu,
+            "partitions": row.partitions,
+            "uncosted": row.uncosted or None,
+        }
+        for row in measurement.tried
+    ]
+    titles = [title for title in rows[0] if any(row[title] is not None for row in rows)]
+    table([titles, *([row[title] for title in titles] for row in rows)], "<".ljust(len(titles), ">"))
+    for row in measurement.tried:
+        if row.problem:
+            say(f"  {row.name} {row.problem}", style="dim")
     _notes(measurement.notes)
 
 

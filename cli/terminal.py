@@ -1,30 +1,54 @@
-"""Printing that is safe for any name a model may hold, and progress that only a terminal sees."""
+"""Printing that is safe for any name a model may hold, and progress that only a terminal sees.
+
+rich is imported late, and gets users' words only as `Text`, in which it sees no markup.
+"""
+
+from __future__ import annotations
 
 import logging
 import os
-import shutil
 import sys
-import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
-_PROGRESS_DELAY = 0.5
-_BAR_WIDTH = 20
+if TYPE_CHECKING:
+    from rich.console import Console, RenderableType
+    from rich.text import Text
 
 
-def printable(text: str) -> str:
-    """Control characters, such as those that move the cursor, are spelled out."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+def _console(*, err: bool = False) -> Console:
+    from rich.console import Console
+
+    width = None if (sys.stderr if err else sys.stdout).isatty() else 100_000  # a pipe gets whole lines
+    return Console(stderr=err, width=width, color_system=None if os.environ.get("NO_COLOR") else "auto")
 
 
-def say(text: str = "", *, err: bool = False, **style: Any) -> None:
-    encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
-    line = printable(text).encode(encoding, "backslashreplace").decode(encoding)
-    echo(click.style(line, **style) if style and not os.environ.get("NO_COLOR") else line, err=err)
+def _text(content: object, style: str = "") -> Text:
+    """A tuple is a line with remarks below it."""
+    from rich.text import Text
+
+    import layoutopt
+
+    if isinstance(content, tuple):
+        return Text("\n").join([_text(content[0]), *(_text(remark, "dim") for remark in content[1:] if remark)])
+    if content is None or isinstance(content, bool):
+        content = {True: "yes", False: "no", None: "-"}[content]
+    return Text(layoutopt.printable(f"{content:,}" if isinstance(content, int) else str(content)), style)
+
+
+def _show(content: RenderableType, *, err: bool = False, soft_wrap: bool = False) -> None:
+    console = _console(err=err)
+    with console.capture() as shown:
+        console.print(content, soft_wrap=soft_wrap)
+    echo("\n".join(line.rstrip() for line in shown.get().splitlines()), err=err)
+
+
+def say(text: str = "", *, err: bool = False, style: str = "") -> None:
+    _show(_text(text, style), err=err, soft_wrap=True)
 
 
 def echo(text: str, *, err: bool = False) -> None:
@@ -35,80 +59,60 @@ def echo(text: str, *, err: bool = False) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), (sys.stderr if err else sys.stdout).fileno())
 
 
-def table(
-    rows: Sequence[Sequence[object]], align: str, details: Sequence[Sequence[str | None]] = (), indent: int = 0
-) -> None:
-    """The first row is the heading. `align` has a `<` or a `>` for each column. Details go under the other rows."""
-    cells = [[printable(f"{cell:,}" if isinstance(cell, int) else str(cell)) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for index, row in enumerate(cells):
-        line = "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, align, widths, strict=True))
-        say(line.rstrip(), **({} if index else {"bold": True}))
-        for detail in filter(None, details[index - 1] if index and details else ()):
-            say(" " * (indent or widths[0] + 2) + detail, dim=True)
+def table(rows: Sequence[Sequence[object]], align: str) -> None:
+    """The first row is the heading. `align` has a `<` or a `>` for each column."""
+    from rich.table import Table
 
-
-class _Log(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__()
-        self.start = time.monotonic()
-
-    def emit(self, record: logging.LogRecord) -> None:
-        say(f"{time.monotonic() - self.start:6.2f} s  {record.getMessage()}", err=True)
-
-
-class _StatusLine(_Log):
-    """One line that shows the latest stage and the time, and is gone at the end.
-
-    A record with a `progress` from 0 to 1 starts a bar, and from then on only such records count as stages.
-    """
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._stage = "starting"
-        self._share: float | None = None
-        self._done = threading.Event()
-        self._painter = threading.Thread(target=self._paint, daemon=True)
-        self._painter.start()
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if (share := getattr(record, "progress", None)) is not None:
-            self._share = max(share, self._share or 0)
-        if share is not None or self._share is None:
-            self._stage = printable(record.getMessage())
-
-    def _line(self) -> str:
-        bar = "" if self._share is None else f"[{'#' * round(self._share * _BAR_WIDTH):-<{_BAR_WIDTH}}]  "
-        return f"{time.monotonic() - self.start:.0f} s  {bar}{self._stage}"[: shutil.get_terminal_size().columns - 1]
-
-    def _paint(self) -> None:
-        line = ""
-        while not self._done.wait(_PROGRESS_DELAY):
-            line = self._line().ljust(len(line))
-            click.echo(f"\r{line}", nl=False, err=True)
-        if line:
-            click.echo(f"\r{' ' * len(line)}\r", nl=False, err=True)
-
-    def close(self) -> None:
-        self._done.set()
-        self._painter.join()
-        super().close()
+    grid = Table(box=None, pad_edge=False)
+    for title, side in zip(rows[0], align, strict=True):
+        grid.add_column(_text(title), justify="left" if side == "<" else "right", overflow="fold")
+    for row in rows[1:]:
+        grid.add_row(*map(_text, row))
+    _show(grid)
 
 
 @contextmanager
 def progress(*, quiet: bool, verbose: bool) -> Iterator[None]:
     if quiet and verbose:
         raise click.UsageError("--quiet and --verbose contradict each other; pass one")
-    if quiet or not (verbose or sys.stderr.isatty()):
+    if verbose:
+        start = time.monotonic()
+        with _hearing(logging.DEBUG, lambda it: say(f"{time.monotonic() - start:6.2f} s  {it.getMessage()}", err=True)):
+            yield
+    elif sys.stderr.isatty() and not quiet:
+        with _status_line() as show, _hearing(logging.INFO, show):
+            yield
+    else:
         yield
-        return
-    logger, handler = logging.getLogger("layoutopt"), _Log() if verbose else _StatusLine()
-    level = logger.level
-    logger.setLevel(logging.DEBUG if verbose else logging.INFO)
+
+
+@contextmanager
+def _status_line() -> Iterator[Callable[[logging.LogRecord], None]]:
+    """A record with a `progress` from 0 to 1 starts a bar, and from then on only such records count as stages."""
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    columns = TimeElapsedColumn(), BarColumn(20), TextColumn("{task.description}", markup=False)
+    with Progress(*columns, console=_console(err=True), transient=True, refresh_per_second=4) as line:
+        task = line.add_task("starting", total=None)
+
+        def show(record: logging.LogRecord) -> None:
+            if (share := getattr(record, "progress", None)) is not None:
+                line.update(task, total=1, completed=max(share, line.tasks[0].completed))
+            if share is not None or line.tasks[0].total is None:
+                line.update(task, description=_text(record.getMessage()).plain)
+
+        yield show
+
+
+@contextmanager
+def _hearing(level: int, hear: Callable[[logging.LogRecord], None]) -> Iterator[None]:
+    logger, handler = logging.getLogger("layoutopt"), logging.Handler()
+    handler.emit = hear  # type: ignore[assignment]
+    level_before = logger.level
+    logger.setLevel(level)
     logger.addHandler(handler)
     try:
         yield
     finally:
         logger.removeHandler(handler)
-        logger.setLevel(level)
-        handler.close()
+        logger.setLevel(level_before)

@@ -18,6 +18,7 @@ from layoutopt.errors import (
     ModelError,
     OutputError,
     UsageError,
+    printable,
 )
 from layoutopt.report.measurement import Measurement
 from layoutopt.report.report import Report
@@ -51,6 +52,7 @@ __all__ = [
     "ops",
     "optimize",
     "pointwise",
+    "printable",
     "reduction",
     "register_rule",
     "verify",

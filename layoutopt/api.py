@@ -23,7 +23,7 @@ from layoutopt.pipeline import Options, Outcome
 from layoutopt.report.measurement import Measurement
 from layoutopt.report.report import Report
 from layoutopt.result import Result
-from layoutopt.runtimes.catalogue import find_runtime
+from layoutopt.runtimes.kinds import find_runtime
 from layoutopt.search import Effort, Subject, hold_contest, survey
 from layoutopt.targets.target import UNCHANGED, Target, TargetLike
 from layoutopt.verification import Settings, Verification, compare

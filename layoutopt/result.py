@@ -17,7 +17,7 @@ from layoutopt.graph.model import Value
 from layoutopt.graph.writing import write
 from layoutopt.pipeline import Options, Outcome
 from layoutopt.report.growth import growth_notes
-from layoutopt.report.report import FileBytes, Form, Report
+from layoutopt.report.report import Applied, FileBytes, Report
 from layoutopt.targets.forms import FAMILIES
 
 PathLike = str | os.PathLike[str]
@@ -110,7 +110,7 @@ def _report_on(outcome: Outcome, options: Options, draft: Draft) -> Report:
         verification=None,
         seconds=0,
         file_bytes=FileBytes(old_size, new_size),
-        forms=tuple(Form(name, count, FAMILIES[name].description) for name, count in outcome.forms.most_common()),
+        forms=tuple(Applied(name, count, FAMILIES[name].description) for name, count in outcome.forms.most_common()),
     )
 
 

@@ -3,9 +3,9 @@
 import json
 import logging
 import os
+import re
 import subprocess
 import sys
-import threading
 
 import numpy as np
 import onnx
@@ -14,7 +14,6 @@ from kit import SAMPLES, parse, transposes
 
 import layoutopt
 from layoutopt import pipeline
-from layoutopt_cli import terminal
 from layoutopt_cli.main import run
 
 SAMPLE = SAMPLES / "channels_last.onnx"
@@ -49,6 +48,12 @@ def test_the_summary_has_the_target_the_table_the_error_and_the_time(cli):
     for words in ("Target onnx: for onnxruntime", "bytes moved", "nodes", "optimal", "largest error", "out.onnx in "):
         assert words in out
     assert not err and "\x1b" not in out
+
+
+def test_the_summary_says_when_a_file_grew_by_a_tenth(cli):
+    onnx.save(parse("(float[1,3,4,5] x) => (float[1,3,4,5] y) { y = Conv(x, w) }", w=(3, 3, 1, 1)), "in.onnx")
+    assert "the file grows from" in cli("optimize", "in.onnx", "out.onnx", "--target", "nhwc").out
+    assert "the file grows" not in cli("optimize", "in.onnx", "out.onnx").out
 
 
 def test_json_is_all_that_is_printed(cli):
@@ -207,20 +212,19 @@ def test_the_library_logs_and_prints_nothing(capfd, caplog):
 
 def test_colour_is_for_a_terminal_without_no_color(cli, monkeypatch):
     pretend_terminal(monkeypatch)
+    monkeypatch.setenv("TERM", "xterm")
     assert "\x1b[" in cli("optimize", SAMPLE, "out.onnx").out
     monkeypatch.setenv("NO_COLOR", "1")
-    assert "\x1b" not in "".join(cli("optimize", SAMPLE, "out.onnx"))
+    assert not re.search(r"\x1b\[[\d;]*m", "".join(cli("optimize", SAMPLE, "out.onnx")))
 
 
 def test_progress_shows_on_a_terminal_only(cli, monkeypatch):
-    monkeypatch.setattr(terminal, "_PROGRESS_DELAY", 0.001)
+    monkeypatch.setenv("TERM", "xterm")
     assert not cli("optimize", SAMPLE, "out.onnx").err
     pretend_terminal(monkeypatch)
-    threads = threading.active_count()
     assert not cli("optimize", SAMPLE, "out.onnx", "--quiet").err
     err = cli("optimize", SAMPLE, "out.onnx").err
-    assert err.startswith("\r") and err.endswith(" \r") and "\n" not in err
-    assert threading.active_count() == threads
+    assert "0:00:0" in err and err.endswith("\x1b[2K")  # the line is erased at the end
 
 
 def test_names_are_text_whatever_they_hold(cli, monkeypatch):

@@ -22,8 +22,8 @@ def assert_tells_of_the_result(model, **options):
     nodes = [node for node in result.model.graph.node if node.op_type == "Transpose"]
     left = sorted((node.input[0], tuple(attribute(node, "perm"))) for node in nodes)
     assert sorted((entry.tensor, entry.perm) for entry in report.remaining) == left
-    assert sum(count for count, _ in report.rows()) == report.after.transposes == len(left)
-    assert sum(count * entry.bytes for count, entry in report.rows()) == report.after.bytes
+    assert sum(finding.transposes for finding in report.findings()) == report.after.transposes == len(left)
+    assert sum(finding.bytes for finding in report.findings()) == report.after.bytes
     sizes = [entry.bytes for entry in report.remaining]
     assert sizes == sorted(sizes, reverse=True)
     return result.model
@@ -45,7 +45,7 @@ def test_the_rows_of_a_model_made_for_another_target(target):
 @pytest.mark.parametrize("target", TARGETS)
 def test_explain_tells_what_optimize_leaves(target):
     report = layoutopt.optimize(SAMPLES / "channels_last.onnx", target=target, verify=False).report
-    assert layoutopt.explain(SAMPLES / "channels_last.onnx", target=target).rows() == report.rows()
+    assert layoutopt.explain(SAMPLES / "channels_last.onnx", target=target).findings() == report.findings()
 
 
 def test_a_reason_names_the_two_that_disagree():
@@ -67,7 +67,7 @@ def test_repeated_layers_fold_into_one_row():
         n{1} = LayerNormalization(t{1}, s)  x{1} = Transpose<perm=[0,3,1,2]>(n{1}) """
     body = "".join(layer.format(index, index + 1) for index in range(3))
     text = f"(float[1,3,4,5] x0) => (float[1,3,4,5] y) {{ {body} y = Conv<pads=[1,1,1,1]>(x3, w) }}"
-    assert [count for count, _ in layoutopt.explain(parse(text, w=(3, 3, 3, 3), s=(3,))).rows()] == [3, 3]
+    assert [row.transposes for row in layoutopt.explain(parse(text, w=(3, 3, 3, 3), s=(3,))).findings()] == [3, 3]
 
 
 @pytest.mark.parametrize(

@@ -7,12 +7,12 @@ from layoutopt.files import Draft
 from layoutopt.files.protos import all_tensors
 from layoutopt.report.wording import some_of
 
-_LEAST_SHARE, _LEAST_BYTES = 0.05, 100_000
+_A_LOT, _NOTABLE, _NOTABLE_BYTES = 0.1, 0.05, 100_000
 
 
 def growth_notes(draft: Draft, before: int, after: int) -> Iterator[str]:
     growth = after - before
-    if growth < max(_LEAST_SHARE * before, _LEAST_BYTES):
+    if growth < min(_A_LOT * before, max(_NOTABLE * before, _NOTABLE_BYTES)):
         return
     copies = defaultdict(list)
     for tensor, weight in draft.pending:
@@ -35,4 +35,4 @@ def _graph_bytes(draft: Draft) -> int:
 
 
 def _spell(size: int) -> str:
-    return f"{size / 1e6:,.1f} MB"
+    return f"{size / 1e6:,.1f} MB" if size >= 1e6 else f"{size / 1e3:.1f} kB" if size >= 1e4 else f"{size:,} bytes"

@@ -14,12 +14,13 @@ class Reading:
     name: str
     cost: float | None
     ratio: float | None
-    """Its cost over the first model's."""
+    """Its cost over the first model's, if the two can be compared."""
     loads: bool
     agrees: bool | None
     """Whether its values are onnxruntime's."""
     on_cpu: int | None
     partitions: int | None
+    uncosted: int | None
     problem: str | None
     """Why it has no cost, or is out of the contest."""
 
@@ -57,6 +58,11 @@ class Contest(Measurement):
 
     def summary(self) -> str:
         original = self.tried[0]
+        if self.keeps_the_original and original.agrees is False:
+            return (
+                f"the original is kept: {self.runtime} itself miscomputes it, giving other values than onnxruntime, "
+                "and no contestant mends that"
+            )
         if self.keeps_the_original and original.problem:
             return f"no contestant is fit for {self.runtime}, so the original is kept, although it {original.problem}"
         if self.keeps_the_original or self.after is None:
@@ -64,6 +70,9 @@ class Contest(Measurement):
         if original.problem or self.before is None:
             after = self.spell(self.after)
             return f"the result works in {self.runtime}, at {after}, whereas the original {original.problem}"
-        share = f", {self.after / self.before:.2f} of the original's cost" if self.after > 0 else ""
+        winner = next(row for row in self.tried if row.name == self.winner)
+        share = f", {winner.ratio:.2f} of the original's cost" if winner.ratio and winner.ratio > 0 else ""
+        if winner.ratio is None and winner.on_cpu != original.on_cpu:
+            share = f", which do not compare, as nodes on the CPU go from {original.on_cpu} to {winner.on_cpu}"
         how = "estimated by" if self.unit == "cycles" else "measured in"
         return f"{how} {self.runtime}: {self.spell(self.before)} before and {self.spell(self.after)} after{share}"

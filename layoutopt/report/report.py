@@ -25,7 +25,7 @@ class Hint:
 
 
 @dataclass(frozen=True)
-class Form:
+class Applied:
     """A family of rewrites, and how often it was applied."""
 
     name: str
@@ -69,7 +69,7 @@ class Report:
     verification: Verification | None
     seconds: float
     file_bytes: FileBytes = field(default_factory=FileBytes)
-    forms: tuple[Form, ...] = ()
+    forms: tuple[Applied, ...] = ()
     measurement: Contest | None = None
 
     def to_dict(self) -> dict[str, Any]:
@@ -94,15 +94,8 @@ class Report:
         """Sentences that help to read the figures."""
         return list(remarks_on(self))
 
-    def rows(self) -> list[tuple[int, Remaining]]:
-        """The remaining Transposes with repeated layers folded: how many, and the first. The most bytes come first."""
-        groups: dict[Hashable, list[Remaining]] = {}
-        for entry in self.remaining:
-            groups.setdefault(_likeness(entry), []).append(entry)
-        return sorted(((len(group), group[0]) for group in groups.values()), key=lambda row: -row[0] * row[1].bytes)
-
     def findings(self) -> list[Finding]:
-        """Like `rows`, but all that come from one line of the user's code are one finding, whatever their sizes."""
+        """The remaining Transposes, the most bytes first. Those of one line of code, or of repeated layers, are one."""
         groups: dict[Hashable, list[Remaining]] = {}
         for entry in self.remaining:
             line = entry.source and entry.source.file and (entry.source.file, entry.source.line, entry.wrapper)

@@ -1,4 +1,4 @@
 """The one place that runs a model. A runtime's package is imported on first use, because that takes long.
 
-`reference` runs in this process and says what a model computes. All others say what it costs, and run in a child.
+`reference` says what a model computes. Those in `kinds/` say what it costs, and always run in a child process.
 """

@@ -1,9 +1,15 @@
 """What layoutopt asks of a runtime: to load a model, to run it, and to say what a run costs."""
 
+import os
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple
+
+_BURST_SECONDS = 0.003
+# CPU time leaves out what other programs take. Windows counts it in steps of 16 ms.
+_CPU_CLOCK = time.perf_counter if os.name == "nt" else time.process_time
 
 
 class RunFailure(Exception):
@@ -11,7 +17,7 @@ class RunFailure(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
+class Workload:
     """A model to run. The runtime may keep files in `folder`."""
 
     model: Path
@@ -20,7 +26,7 @@ class Job:
     outputs: list[str]
 
 
-class Placement(NamedTuple):
+class Offload(NamedTuple):
     """How much of a model an accelerator took."""
 
     on_cpu: int
@@ -29,27 +35,44 @@ class Placement(NamedTuple):
     """Operators for which a compiler has no estimate."""
 
 
-class Session(Protocol):
-    @property
-    def placement(self) -> Placement | None: ...
+class Session(NamedTuple):
+    cost: Callable[[], float]
+    """Of one run, in the runtime's unit."""
+    outputs: list[Any] | None = None
+    """None if the runtime shows no values."""
+    offload: Offload | None = None
 
-    def run(self) -> list[Any] | None:
-        """The job's outputs, or None if the runtime shows no values."""
 
-    def cost(self) -> float:
-        """Of one run, in the runtime's unit."""
+def timed(run: Callable[[], list[Any]], offload: Offload | None = None) -> Session:
+    """A session whose cost is its time in milliseconds. The run that gives the outputs also warms it up."""
+    clock = time.perf_counter if offload else _CPU_CLOCK  # waiting for an accelerator takes no CPU time
+
+    def cost() -> float:
+        end, times = time.perf_counter() + _BURST_SECONDS, list[float]()
+        while not times or time.perf_counter() < end:  # The first short run after a pause mostly measures the pause.
+            start = clock()
+            run()
+            times.append(clock() - start)
+        return 1000 * min(times)
+
+    try:
+        return Session(cost, run(), offload)
+    except Exception as error:  # each runtime has exceptions of its own
+        raise RunFailure(f"does not run: {error}") from None
 
 
 @dataclass(frozen=True)
 class Runtime:
     name: str
-    unit: str
-    method: Literal["time", "estimate", "command"]
-    """A time is noisy and comes with values. An estimate is the same each time. A command may be either."""
-    targets: tuple[str, ...]
-    """The built-in ones that are worth a try, the likeliest first."""
-    load: Callable[[Job], Session]
-    start: Callable[[], object] | None = None
+    load: Callable[[Workload], Session]
+    start: Callable[[], object] = object
     """Called once in each child. What it raises is no model's fault."""
+    package: str | None = None
+    """The module that the extra of the runtime's name installs."""
+    unit: str = "ms"
+    method: Literal["time", "estimate", "command"] = "time"
+    """A time is noisy and comes with values. An estimate is the same each time. A command may be either."""
+    targets: tuple[str, ...] = ("onnx", "nchw", "qnn")
+    """The built-in ones that are worth a try. `qnn` is the channels-last one that needs no functions."""
     may_use_halves: bool = False
     """Whether it may compute a float32 model in fewer bits, as accelerators do."""

@@ -4,20 +4,28 @@ import itertools
 import os
 import re
 import tempfile
+import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import onnx
 
+from layoutopt.errors import printable
 from layoutopt.files.protos import all_tensors
 from layoutopt.files.source import Source
 from layoutopt.interface.ports import Data, Values
-from layoutopt.runtimes.reference_worker import Sessions
+from layoutopt.runtimes import unoptimised
+from layoutopt.runtimes.child import Child, Crashed, Raised, Stalled
+from layoutopt.runtimes.telemetry import import_onnxruntime
+from layoutopt.runtimes.unoptimised import version as version
 
+T = TypeVar("T")
+_NUMBERS = itertools.count()
+_START_SECONDS = 60
 _FIRST_WITH_A_DATA_FOLDER = (1, 23)
 _LONGEST_MESSAGE = 240
 _NOISE = re.compile(
@@ -32,8 +40,7 @@ class RunError(Exception):
         blamed = re.search(r"<node (\d+)>", str(cause))
         self.position = int(blamed[1]) if blamed else None
         message = _NOISE.sub("", str(cause).rpartition("Status Message:")[2])
-        printable = "".join(character if character.isprintable() else " " for character in message)
-        super().__init__(" ".join(printable.split())[:_LONGEST_MESSAGE])
+        super().__init__(printable(" ".join(message.split()))[:_LONGEST_MESSAGE])
 
 
 class LoadError(RunError):
@@ -49,28 +56,73 @@ class StallError(CrashError):
 
 
 class ReferenceRuntime:
-    """Runs in this process. `crashes` counts how often all sessions were lost."""
+    """Runs in this process."""
 
-    def __init__(self) -> None:
-        self.crashes = 0
-        self._sessions, self._numbers = Sessions(), itertools.count()
+    @property
+    def crashes(self) -> int:
+        """How often all sessions were lost."""
+        return 0
 
     def load(self, source: Source) -> "ReferenceSession":
-        number = next(self._numbers)
+        number = next(_NUMBERS)
         try:
             with _loadable(source) as (model, folder):
-                return ReferenceSession(self, number, self.call("load", number, model, folder))
+                return ReferenceSession(self, number, self.call(unoptimised.load, number, model, folder))
         except RunError as error:
             raise LoadError(error.__cause__ or error) from error
 
-    def call(self, method: str, *arguments: object) -> Any:
+    def call(self, function: Callable[..., T], *arguments: object) -> T:
         try:
-            return getattr(self._sessions, method)(*arguments)
+            return function(*arguments)
         except Exception as error:  # its exceptions have no base of their own
             raise RunError(error) from error
 
     def drop(self, number: int) -> None:
-        self._sessions.drop(number)
+        unoptimised.drop(number)
+
+
+class ReferenceChild(ReferenceRuntime):
+    """For sizes that nobody has tested, where onnxruntime may crash. With `patience`, a run has that many seconds."""
+
+    def __init__(self) -> None:
+        self.patience: float | None = None
+        self.longest_run = 0.0
+        self._child, self._dropped = Child(), list[int]()
+
+    @property
+    def crashes(self) -> int:
+        return self._child.endings
+
+    def start(self) -> bool:
+        """False where a child cannot be had, as in a frozen program."""
+        try:
+            return bool(self._child.call(version, seconds=_START_SECONDS))
+        except (Crashed, Raised):
+            return False
+
+    def close(self) -> None:
+        self._child.close()
+
+    def renew(self) -> None:
+        """Go on in a new process, whose unwritten memory holds other bytes where the C library offers that."""
+        self.close()
+        self._child.environment["MALLOC_PERTURB_"] = str(171 + self.crashes % 20)
+
+    def drop(self, number: int) -> None:
+        self._dropped.append(number)  # a finaliser may run in the middle of a call
+
+    def call(self, function: Callable[..., T], *arguments: object) -> T:
+        is_a_run, began = function is unoptimised.run, time.monotonic()
+        try:
+            while self._dropped:
+                self._child.call(unoptimised.drop, self._dropped.pop())
+            answer = self._child.call(function, *arguments, seconds=self.patience if is_a_run else None)
+        except Raised as error:
+            raise RunError(error) from error
+        except Crashed as error:
+            raise (StallError if isinstance(error, Stalled) else CrashError)(Crashed(f"onnxruntime {error}")) from None
+        self.longest_run = max(self.longest_run, time.monotonic() - began if is_a_run else 0)
+        return answer
 
 
 class ReferenceSession:
@@ -84,7 +136,7 @@ class ReferenceSession:
         return self._crashes != self._runtime.crashes
 
     def run(self, feeds: Values) -> list[Data]:
-        return list(self._runtime.call("run", self._number, feeds))
+        return self._runtime.call(unoptimised.run, self._number, feeds)
 
 
 REFERENCE = ReferenceRuntime()
@@ -109,15 +161,8 @@ def _loadable(source: Source) -> Iterator[tuple[bytes | str, str | None]]:
         yield str(path), None
 
 
-def version() -> str:
-    import onnxruntime
-
-    return str(onnxruntime.__version__)
-
-
 @cache
 def known_operators() -> frozenset[tuple[str, str]]:
     """By domain and type."""
-    from onnxruntime.capi import onnxruntime_pybind11_state as bindings
-
-    return frozenset((schema.domain, schema.name) for schema in bindings.get_all_operator_schema())
+    schemas = import_onnxruntime().capi.onnxruntime_pybind11_state.get_all_operator_schema()
+    return frozenset((schema.domain, schema.name) for schema in schemas)

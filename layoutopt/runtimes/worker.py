@@ -1,71 +1,90 @@
-"""What runs in the child process: it answers pickled calls until its input ends."""
+"""A runtime's sessions in a child process."""
 
-import os
-import pickle
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from layoutopt.runtimes.protocol import Job, Placement, RunFailure, Runtime, Session
+from layoutopt.errors import UsageError
+from layoutopt.runtimes.child import Child, Crashed, Raised
+from layoutopt.runtimes.protocol import Offload, RunFailure, Runtime, Session, Workload
 
+T = TypeVar("T")
+_START_SECONDS = 60
 _LONGEST_MESSAGE = 240
+_OPEN: dict[Path, Session] = {}
+"""In the child, by the folders of their workloads."""
 
 
 class Loaded(NamedTuple):
     outputs: list[Any] | None
-    placement: Placement | None
+    offload: Offload | None
 
 
 class Worker:
-    """Knows a session by its job's folder."""
+    """Each call has `time_limit` seconds, and raises RunFailure. What a crash has lost is loaded again."""
 
-    def __init__(self) -> None:
-        self._sessions: dict[Path, Session] = {}
-
-    def start(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, folder: Path, time_limit: float) -> None:
+        self.time_limit, self.child = time_limit, Child(folder)
         self._runtime = runtime
-        with _failing("cannot be used"):
-            if runtime.start:
-                runtime.start()
+        self._loaded: set[Workload] = set()
 
-    def load(self, job: Job) -> Loaded:
-        with _failing("does not load"):
-            session = self._runtime.load(job)
-        with _failing("does not run"):
-            outputs = session.run()  # also warms it up
-        self._sessions[job.folder] = session
-        return Loaded(outputs, session.placement)
-
-    def cost(self, folder: Path) -> float:
-        with _failing("does not run"):
-            return self._sessions[folder].cost()
-
-    def drop(self, folder: Path) -> None:
-        del self._sessions[folder]
-
-
-@contextmanager
-def _failing(what: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # each runtime has exceptions of its own
-        text = " ".join(str(error).split()) or type(error).__name__
-        if len(text) > _LONGEST_MESSAGE:  # the cause may stand at either end
-            text = f"{text[: _LONGEST_MESSAGE // 3]} ... {text[-2 * _LONGEST_MESSAGE // 3 :]}"
-        raise RunFailure(text if isinstance(error, RunFailure) else f"{what}: {text}") from None
-
-
-def serve() -> None:
-    worker, answers = Worker(), os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # runtimes print, and that must not get between the answers
-    with suppress(EOFError, BrokenPipeError):
-        while True:
-            method, argument = pickle.load(sys.stdin.buffer)
+    def load(self, workload: Workload) -> Loaded:
+        if not self.child.is_running:
+            self._loaded.clear()
             try:
-                answer = getattr(worker, method)(argument)
-            except RunFailure as failure:
-                answer = failure
-            answers.write(pickle.dumps(answer))
-            answers.flush()
+                self.child.call(_start, self._runtime, seconds=_START_SECONDS)
+            except (Crashed, Raised) as error:
+                raise UsageError(f"{self._runtime.name} cannot be used: {_short(error)}") from None
+        loaded = self._call("does not load", _load, self._runtime, workload)
+        self._loaded.add(workload)
+        return loaded
+
+    def cost(self, workload: Workload) -> float:
+        if not (self.child.is_running and workload in self._loaded):
+            self.load(workload)
+        return self._call("does not run", _cost, workload.folder)
+
+    def drop(self, workload: Workload) -> None:
+        if self.child.is_running and workload in self._loaded:
+            self._loaded.remove(workload)
+            with suppress(RunFailure):
+                self._call("", _drop, workload.folder)
+
+    def _call(self, failing: str, function: Callable[..., T], *arguments: object) -> T:
+        try:
+            answer: T = self.child.call(_blaming, failing, function, *arguments, seconds=self.time_limit)
+        except (Crashed, Raised) as error:
+            advice = "; a larger --effort allows more" if str(error).startswith("takes over") else ""
+            raise RunFailure(_short(error) + advice) from None
+        return answer
+
+
+def _short(error: Exception) -> str:
+    """The cause may stand at either end."""
+    text, third = " ".join(str(error).split()), _LONGEST_MESSAGE // 3
+    return text if len(text) <= _LONGEST_MESSAGE else f"{text[:third]} ... {text[-2 * third :]}"
+
+
+def _blaming(failing: str, function: Callable[..., Any], *arguments: object) -> Any:
+    try:
+        return function(*arguments)
+    except Exception as error:  # each runtime has exceptions of its own
+        raise error if isinstance(error, RunFailure) else RunFailure(f"{failing}: {error}") from None
+
+
+def _start(runtime: Runtime) -> None:
+    runtime.start()
+
+
+def _load(runtime: Runtime, workload: Workload) -> Loaded:
+    session = _OPEN[workload.folder] = runtime.load(workload)
+    return Loaded(session.outputs, session.offload)
+
+
+def _cost(folder: Path) -> float:
+    return _OPEN[folder].cost()
+
+
+def _drop(folder: Path) -> None:
+    del _OPEN[folder]

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from layoutopt.files import Draft, scratch_folder
-from layoutopt.runtimes.child import Child
-from layoutopt.runtimes.protocol import Job, Placement, RunFailure, Runtime
+from layoutopt.runtimes.protocol import Offload, RunFailure, Runtime, Workload
+from layoutopt.runtimes.worker import Worker
 from layoutopt.search.margins import is_lopsided, is_steady
 from layoutopt.search.samples import Sample
 
@@ -22,11 +22,11 @@ _STEADY_ROUNDS = 3
 class Entrant:
     name: str
     model: Draft | Path
-    job: Job
+    workload: Workload
     cost: float | None = None
     agrees: bool | None = None
     outputs: list[Any] | None = None
-    placement: Placement | None = None
+    offload: Offload | None = None
     problem: str | None = None
     seconds_to_load: float = 0
     seconds_to_run: float = 0
@@ -50,7 +50,7 @@ class Dropout(Exception):
 
 class Arena:
     def __init__(self, runtime: Runtime, folder: Path, time_limit: float) -> None:
-        self.runtime, self.child = runtime, Child(runtime, folder, time_limit)
+        self.runtime, self.worker = runtime, Worker(runtime, folder, time_limit)
         self.entrants: list[Entrant] = []
         self._folder = folder
 
@@ -58,14 +58,14 @@ class Arena:
         """Whatever the model does to the runtime ends up in `problem`."""
         folder = self._folder / str(len(self.entrants))
         path = model if isinstance(model, Path) else folder / "model.onnx"
-        entrant = Entrant(name, model, Job(path, folder, sample.feeds, sample.names))
+        entrant = Entrant(name, model, Workload(path, folder, sample.feeds, sample.names))
         self.entrants.append(entrant)
         self._stage(entrant)
         try:
             start = time.monotonic()
-            entrant.outputs, entrant.placement = self.child.load(entrant.job)
+            entrant.outputs, entrant.offload = self.worker.load(entrant.workload)
             loaded = time.monotonic()
-            entrant.cost = self.child.cost(entrant.job)
+            entrant.cost = self.worker.cost(entrant.workload)
             entrant.seconds_to_load, entrant.seconds_to_run = loaded - start, time.monotonic() - loaded
         except RunFailure as failure:
             entrant.problem = str(failure)
@@ -91,22 +91,29 @@ class Arena:
                 own.append(self._cost(entrant))
         return costs
 
+    def standing(self, entrant: Entrant) -> tuple[int, ...]:
+        """What ranks before the cost, the lowest first. An estimate is blind to all of it, and a time to none."""
+        ours, first = entrant.offload, self.entrants[0].offload
+        if not ours or self.runtime.method != "estimate":
+            return ()
+        return ours.on_cpu, ours.partitions, max(0, ours.uncosted - (first.uncosted if first else 0))
+
     def retire(self, entrant: Entrant) -> None:
         """Frees its memory and its files. It can still race."""
-        self.child.drop(entrant.job)
-        shutil.rmtree(entrant.job.folder, ignore_errors=True)
+        self.worker.drop(entrant.workload)
+        shutil.rmtree(entrant.workload.folder, ignore_errors=True)
 
     def _cost(self, entrant: Entrant) -> float:
         self._stage(entrant)
         try:
-            return self.child.cost(entrant.job)
+            return self.worker.cost(entrant.workload)
         except RunFailure as failure:
             raise Dropout(entrant, failure) from None
 
     def _stage(self, entrant: Entrant) -> None:
-        entrant.job.folder.mkdir(exist_ok=True)
-        if isinstance(entrant.model, Draft) and not entrant.job.model.exists():
-            entrant.model.save_for_now(entrant.job.model)
+        entrant.workload.folder.mkdir(exist_ok=True)
+        if isinstance(entrant.model, Draft) and not entrant.workload.model.exists():
+            entrant.model.save_for_now(entrant.workload.model)
 
 
 @contextmanager
@@ -117,4 +124,4 @@ def arena_for(runtime: Runtime, time_limit: float) -> Iterator[Arena]:
         try:
             yield arena
         finally:
-            arena.child.stop()
+            arena.worker.child.close()

@@ -74,11 +74,11 @@ class _Search:
             began = effort.spent
             progress = max((done + 1) / (done + climb.waiting + 4), began / effort.seconds)
             log.info("trying %s", attempt.name, extra={"progress": progress})
-            self._arena.child.time_limit = min(patience, effort.left) if done else patience
+            self._arena.worker.time_limit = min(patience, effort.left) if done else patience
             if contestant := self._make(attempt, is_the_only_one=not done and not climb.waiting):
                 self._challenge(contestant, climb)
             last_seconds = effort.spent - began
-        self._arena.child.time_limit = patience
+        self._arena.worker.time_limit = patience
 
     def _make(self, attempt: Attempt, *, is_the_only_one: bool) -> Contestant | None:
         try:
@@ -127,7 +127,7 @@ class _Search:
 
     def _verified_winner(self, check: Check) -> tuple[Entrant, Verification | None]:
         others = filter(self._referee.may_win, self._arena.entrants[1:])
-        for finalist in sorted(others, key=lambda entrant: (entrant is not self._leader, entrant.cost)):
+        for finalist in sorted(others, key=lambda entrant: (entrant is not self._leader, self._referee.rank(entrant))):
             log.info("confirming %s", finalist.name, extra={"progress": 0.9})
             if self._referee.confirm(finalist):
                 verification = self._check(finalist, check)
@@ -139,7 +139,7 @@ class _Search:
         return self._original, self._check(self._original, check)
 
     def _check(self, entrant: Entrant, check: Check) -> Verification | None:
-        self._arena.child.stop()  # frees the memory
+        self._arena.worker.child.close()  # frees the memory
         log.info("verifying %s", entrant.name, extra={"progress": 0.95})
         assert isinstance(entrant.model, Draft)
         return check(entrant.model)

@@ -1,4 +1,4 @@
-"""The results that a contest may try, the likeliest first."""
+"""The results that a contest may try."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace

@@ -19,21 +19,28 @@ def measurement_of(arena: Arena, notes: Iterable[str] = ()) -> Measurement:
     runtime, first = arena.runtime, arena.entrants[0]
     if all(entrant.cost is None for entrant in arena.entrants):
         raise CannotMeasureError(f"no model gets a cost in {runtime.name}: {first.name} {first.problem}")
-    readings = tuple(_reading(entrant, first.cost) for entrant in arena.entrants)
-    shapes = {name: value.shape for name, value in first.job.feeds.items() if isinstance(value, np.ndarray)}
+    readings = tuple(
+        _reading(entrant, first.cost if _are_alike(arena, entrant, first) else None) for entrant in arena.entrants
+    )
+    shapes = {name: value.shape for name, value in first.workload.feeds.items() if isinstance(value, np.ndarray)}
     return Measurement(runtime.name, runtime.unit, readings, shapes, tuple(dict.fromkeys([*_caveats(arena), *notes])))
 
 
+def _are_alike(arena: Arena, one: Entrant, other: Entrant) -> bool:
+    return arena.runtime.method != "estimate" or one.offload == other.offload
+
+
 def _reading(entrant: Entrant, first_cost: float | None) -> Reading:
-    cost, placement = entrant.cost, entrant.placement
+    cost, offload = entrant.cost, entrant.offload
     return Reading(
         name=entrant.name,
         cost=cost,
         ratio=cost / first_cost if cost is not None and first_cost is not None and first_cost > 0 else None,
         loads=cost is not None,
         agrees=entrant.agrees,
-        on_cpu=placement.on_cpu if placement else None,
-        partitions=placement.partitions if placement else None,
+        on_cpu=offload.on_cpu if offload else None,
+        partitions=offload.partitions if offload else None,
+        uncosted=offload.uncosted if offload else None,
         problem=entrant.problem,
     )
 
@@ -41,6 +48,9 @@ def _reading(entrant: Entrant, first_cost: float | None) -> Reading:
 def _caveats(arena: Arena) -> Iterator[str]:
     if caveat := _CAVEATS.get(arena.runtime.method):
         yield caveat
-    if doubtful := [entrant.name for entrant in arena.entrants if entrant.placement and entrant.placement.uncosted]:
+    first = arena.entrants[0]
+    if first.cost is not None and any(e.cost is not None and not _are_alike(arena, e, first) for e in arena.entrants):
+        yield "models that differ in nodes on the CPU, partitions or operators without a cost get no ratio"
+    if doubtful := [entrant.name for entrant in arena.entrants if entrant.offload and entrant.offload.uncosted]:
         names = doubtful[0] + (f" and {len(doubtful) - 1} more" if doubtful[1:] else "")
         yield f"the compiler has no cost for some operators in {names}, which makes that estimate doubtful"

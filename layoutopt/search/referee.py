@@ -1,5 +1,6 @@
 """Decides between two entrants."""
 
+import math
 from statistics import median
 
 from layoutopt.search import margins
@@ -21,9 +22,11 @@ class Referee:
 
     def admit(self, entrant: Entrant, tolerance: float) -> bool:
         """Whether it may compete. If not, its `problem` says why."""
-        original = self._original
+        original, standing = self._original, self._arena.standing
         if not entrant.problem and not original.problem and _leaves_more(entrant, original):
             entrant.problem = "leaves more nodes on the CPU, or more partitions, than the original"
+        elif not entrant.problem and not original.problem and standing(entrant) > standing(original):
+            entrant.problem = "has more operators than the original for which the compiler has no cost"
         only_it_is_right = not entrant.problem and original.problem == WRONG
         if only_it_is_right and values_agree(original.outputs, entrant.outputs, tolerance):
             # Both are at the edge of the tolerance, and rounding must not hand the win to a slower model.
@@ -36,11 +39,11 @@ class Referee:
             if self._original.cost is not None:
                 self._heat(entrant, self._original)
             return not entrant.problem
-        # What falls to the CPU drops out of an estimate, so that is no way to overtake.
-        if self._is_exact and _leaves_more(entrant, leader) and self.may_win(leader):
-            entrant.problem = f"leaves more nodes on the CPU, or more partitions, than {leader.name}"
-            return False
-        return self._heat(entrant, leader)
+        ours, theirs = self._arena.standing(entrant), self._arena.standing(leader)
+        return self._heat(entrant, leader) if ours == theirs else ours < theirs
+
+    def rank(self, entrant: Entrant) -> tuple[tuple[int, ...], float]:
+        return self._arena.standing(entrant), math.inf if entrant.cost is None else entrant.cost
 
     def _heat(self, challenger: Entrant, holder: Entrant) -> bool:
         """A quick look at whether the challenger is cheaper, which also puts its cost on the holder's scale."""
@@ -60,14 +63,14 @@ class Referee:
         original = self._original
         if entrant.problem or entrant.cost is None:
             return False
-        return original.cost is None or bool(original.problem) or entrant.cost < original.cost
+        return original.cost is None or bool(original.problem) or self.rank(entrant) < self.rank(original)
 
     def confirm(self, finalist: Entrant) -> bool:
         """The best of many noisy figures is too good, so a finalist meets the original again, in a new process."""
         original = self._original
         if self._is_exact or original.problem or original.cost is None:
             return True
-        self._arena.child.stop()
+        self._arena.worker.child.close()
         old: list[float] = []
         new: list[float] = []
         for _ in range(_MOST_FINALS):
@@ -91,7 +94,7 @@ class Referee:
 
 
 def _leaves_more(entrant: Entrant, other: Entrant) -> bool:
-    ours, theirs = entrant.placement, other.placement
+    ours, theirs = entrant.offload, other.offload
     return bool(ours and theirs and (ours.on_cpu > theirs.on_cpu or ours.partitions > theirs.partitions))
 
 

@@ -33,7 +33,7 @@ def survey(subjects: Sequence[Subject], runtime: Runtime, effort: Effort) -> Mea
     with arena_for(runtime, effort.time_limit) as arena:
         for index, (name, source, interface) in enumerate(subjects):
             log.info("measuring %s", name, extra={"progress": index / (len(subjects) + 1)})
-            first_feeds = arena.entrants[0].job.feeds if index else {}
+            first_feeds = arena.entrants[0].workload.feeds if index else {}
             sample = draw_sample(source, _at_the_same_sizes(interface, source, first_feeds), runtime)
             entrant = arena.enter(name, _as_given(source), sample)
             entrant.outputs = None

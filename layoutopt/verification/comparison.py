@@ -12,7 +12,7 @@ from layoutopt.files.protos import nested_nodes
 from layoutopt.files.source import Source
 from layoutopt.interface import ports
 from layoutopt.runtimes import reference
-from layoutopt.runtimes.reference_child import ReferenceChild
+from layoutopt.runtimes.reference import ReferenceChild
 from layoutopt.verification.judging.pair import Pair
 from layoutopt.verification.judging.regions import compare_regions
 from layoutopt.verification.judging.whole import compare_whole

@@ -1,24 +1,26 @@
-"""A runtime for the child process to import."""
+"""Runtimes for the child process to import."""
 
 import os
 
 import onnxruntime
 
-from layoutopt.runtimes.protocol import Placement
+from layoutopt.runtimes.protocol import Offload, Session
 
 
-class Flawed:
-    """Finds a model with fewer than 8 Transposes cheap, and does one thing wrong with it."""
+def is_a_result(workload):
+    return workload.model.read_bytes().count(b'"\tTranspose') < 8
 
-    def __init__(self, flaw, job):
-        self._flaw = flaw if job.model.read_bytes().count(b'"\tTranspose') < 8 else None
-        self._outputs = onnxruntime.InferenceSession(str(job.model)).run(None, job.feeds)
-        self.placement = Placement(on_cpu=int(self._flaw == "on the CPU"), partitions=1)
 
-    def run(self):
-        if self._flaw == "crashes":
-            os._exit(3)
-        return [output + 1 for output in self._outputs] if self._flaw == "other values" else self._outputs
+def flawed(flaw, workload):
+    """Finds a result cheap, and does one thing wrong with it."""
+    flaw = flaw if is_a_result(workload) or "always" in flaw else ""
+    if flaw == "crashes":
+        os._exit(3)
+    outputs = onnxruntime.InferenceSession(str(workload.model)).run(None, workload.feeds)
+    outputs = [output + 1 for output in outputs] if "other values" in flaw else outputs
+    return Session(lambda: 1 if flaw else 2, outputs, Offload(on_cpu=int(flaw == "on the CPU"), partitions=1))
 
-    def cost(self):
-        return 1 if self._flaw else 2
+
+def estimated(original, result, workload):
+    cycles, *offload = result if is_a_result(workload) else original
+    return Session(lambda: cycles, None, Offload(*offload))

@@ -10,14 +10,15 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import onnx
+import onnxruntime
 import pytest
 from kit import SAMPLES, assert_same, draw_feeds, parse, run, transposes
-from search_stand_ins import Flawed
+from search_stand_ins import estimated, flawed
 
 import layoutopt
 from layoutopt import api, pipeline
-from layoutopt.runtimes import catalogue
-from layoutopt.runtimes.command import number_in
+from layoutopt.runtimes import kinds
+from layoutopt.runtimes.kinds.command import number_in, split
 from layoutopt.runtimes.protocol import RunFailure, Runtime
 from layoutopt_cli import main
 
@@ -150,10 +151,44 @@ def test_a_winner_that_fails_verification_is_out(monkeypatch):
 
 @pytest.mark.parametrize("flaw", ["other values", "on the CPU", "crashes"])
 def test_a_cheap_contestant_that_the_runtime_gets_wrong_is_out(flaw, monkeypatch):
-    runtime = Runtime("flawed", "ms", "time", ("onnx",), partial(Flawed, flaw))
+    runtime = Runtime("flawed", partial(flawed, flaw), targets=("onnx",))
     monkeypatch.setattr(api, "find_runtime", lambda name: runtime)
     found = layoutopt.optimize(SAMPLE, measure="flawed").report.measurement
     assert found.keeps_the_original and found.tried[0].agrees and flaw in found.tried[1].problem
+
+
+@pytest.mark.parametrize(
+    ("original", "result", "wins"),
+    [
+        ((100, 0, 1, 0), (50, 0, 1, 0), True),
+        ((100, 0, 1, 0), (1, 1, 1, 0), False),
+        ((100, 0, 1, 0), (1, 0, 2, 0), False),
+        ((100, 0, 1, 0), (1, 0, 1, 1), False),
+        ((100, 5, 2, 0), (900, 0, 1, 0), True),
+        ((100, 0, 1, 3), (900, 0, 1, 0), False),
+    ],
+)
+def test_what_an_estimate_leaves_out_ranks_before_it_and_allows_no_ratio(original, result, wins, monkeypatch):
+    """Each is its cycles, nodes on the CPU, partitions and operators without a cost."""
+    runtime = Runtime("chip", partial(estimated, original, result), unit="cycles", method="estimate", targets=("onnx",))
+    monkeypatch.setattr(api, "find_runtime", lambda name: runtime)
+    found = layoutopt.optimize(SAMPLE, measure="chip").report.measurement
+    assert found.keeps_the_original is not wins
+    assert found.tried[1].ratio == (0.5 if original[1:] == result[1:] else None)
+    assert ("of the original's cost" in found.summary()) == (original[1:] == result[1:])
+
+
+def test_a_runtime_that_miscomputes_the_original_is_blamed(monkeypatch):
+    runtime = Runtime("flawed", partial(flawed, "always other values"), targets=("onnx",))
+    monkeypatch.setattr(api, "find_runtime", lambda name: runtime)
+    assert "flawed itself miscomputes" in layoutopt.optimize(SAMPLE, measure="flawed").report.measurement.summary()
+
+
+def test_a_provider_that_takes_no_node_is_an_error():
+    if "AzureExecutionProvider" not in onnxruntime.get_available_providers():
+        pytest.skip("not in this build")
+    with pytest.raises(layoutopt.CannotMeasureError, match="AzureExecutionProvider takes none of its nodes"):
+        layoutopt.measure(SAMPLE, on="onnxruntime:azure")
 
 
 def test_measure_has_a_row_for_each_model(capsys):
@@ -180,7 +215,7 @@ def test_an_installed_runtime_gives_a_cost(name):
         (["--measure", "tensorrt"], "unknown runtime"),
         (["--measure", "qnn:v99"], "qnn:v73"),
         (["--measure", "onnxruntime:abacus"], "CPUExecutionProvider"),
-        (["--measure", "OpenVINO"], "pip install 'layoutopt[openvino]'"),
+        (["--measure", "OpenVINO"], 'pip install "layoutopt[openvino]"'),
         (["--measure", "command:echo 1"], "{model}"),
         (["--measure", "command:./absent {model}"], "no program"),
         (["--measure", "command:echo '{model}"], "cannot split"),
@@ -189,7 +224,7 @@ def test_an_installed_runtime_gives_a_cost(name):
     ],
 )
 def test_bad_usage_gets_one_line(flags, words, capsys, monkeypatch):
-    monkeypatch.setattr(catalogue, "find_spec", lambda module: None)
+    monkeypatch.setattr(kinds, "find_spec", lambda module: None)
     assert main.run(["optimize", str(SAMPLE), "out.onnx", *flags]) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert words in line
@@ -199,6 +234,11 @@ def test_a_command_meets_no_shell(tmp_path):
     script('printf "%s\\n" "$2" "$3" > words; echo 1')
     layoutopt.measure(SAMPLE, on="command:sh board.sh {model} '$HOME; touch a' >b")
     assert (tmp_path / "words").read_text() == "$HOME; touch a\n>b\n" and not list(tmp_path.glob("[ab]"))
+
+
+def test_on_windows_a_command_keeps_its_backslashes(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "win32")
+    assert split(r'C:\bin\time.exe "D:\my files\a" {model}') == [r"C:\bin\time.exe", r"D:\my files\a", "{model}"]
 
 
 def test_the_number_on_a_line():

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from layoutopt.pipeline import Options
-from layoutopt.runtimes.providers import placement_in
+from layoutopt.runtimes.kinds.onnxruntime import offload_in
 from layoutopt.search import margins
 from layoutopt.search.agreement import values_agree
 from layoutopt.search.contestants import Climb, Contestant
@@ -69,4 +69,4 @@ def test_values_agree_across_types_but_not_across_layouts():
 def test_a_provider_is_interrupted_by_the_cpu():
     providers = ["NPU", "NPU", "CPUExecutionProvider", "NPU"]
     profile = [{"name": "load"}, *({"name": index, "args": {"provider": p}} for index, p in enumerate(providers))]
-    assert placement_in(profile)[:2] == (1, 2)
+    assert offload_in(profile)[:2] == (1, 2)

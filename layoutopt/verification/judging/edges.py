@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from layoutopt.interface import ports
-from layoutopt.runtimes.reference import RunError, StallError
-from layoutopt.runtimes.reference_child import ReferenceChild
+from layoutopt.runtimes.reference import ReferenceChild, RunError, StallError
 from layoutopt.verification.feeds.edge_trials import edge_trials
 from layoutopt.verification.feeds.trials import Reference, Trial
 from layoutopt.verification.judging.closeness import Closeness, judge

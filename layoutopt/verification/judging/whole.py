@@ -3,8 +3,7 @@
 import logging
 from dataclasses import replace
 
-from layoutopt.runtimes.reference import RunError
-from layoutopt.runtimes.reference_child import ReferenceChild
+from layoutopt.runtimes.reference import ReferenceChild, RunError
 from layoutopt.verification.feeds.trials import Trial, run_reference
 from layoutopt.verification.judging.closeness import Closeness
 from layoutopt.verification.judging.edges import find_edges, located, outcomes_at_edges

@@ -3,47 +3,40 @@
 import csv
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
-from layoutopt.runtimes.protocol import Job, Placement, Session
-from layoutopt.runtimes.providers import session_options
+from layoutopt.runtimes.kinds.onnxruntime import session_options
+from layoutopt.runtimes.protocol import Offload, Runtime, Session, Workload
+from layoutopt.runtimes.telemetry import import_onnxruntime
 
 SOC_MODELS = {"v73": "52", "v81": "72"}
-"""For each generation, a chip for which the compiler makes estimates."""
+"""The automotive SA8255 and SA8797, the only kind of chip for which the compiler makes estimates."""
+SPELLINGS = tuple(f"qnn:{chip}" for chip in SOC_MODELS)
 _CYCLES = "Simulated (Accelerator exec cycles)"
 _UNCOSTED = "Missing Ops (Number of Ops with no Costs associated)"
 
 
-@dataclass(frozen=True)
-class Estimate:
-    cycles: int
-    placement: Placement
-
-    def run(self) -> None:
+def runtime(detail: str) -> Runtime | None:
+    if (chip := detail.lower()) not in SOC_MODELS:
         return None
-
-    def cost(self) -> float:
-        return self.cycles
+    return Runtime(f"qnn:{chip}", partial(_load, chip), _devices, "onnxruntime_qnn", "cycles", "estimate", ("qnn",))
 
 
 @cache
-def devices() -> list[Any]:
-    import onnxruntime
+def _devices() -> list[Any]:
+    onnxruntime = import_onnxruntime()
     import onnxruntime_qnn as plugin
 
-    onnxruntime.disable_telemetry_events()
     onnxruntime.register_execution_provider_library(plugin.get_ep_name(), plugin.get_library_path())
     return [device for device in onnxruntime.get_ep_devices() if device.ep_name == plugin.get_ep_name()]
 
 
-def load(chip: str, job: Job) -> Session:
+def _load(chip: str, workload: Workload) -> Session:
     import onnx
-    import onnxruntime
     import onnxruntime_qnn as plugin
 
-    context, profile = job.folder / "context.onnx", job.folder / "profile.csv"
+    context, profile = workload.folder / "context.onnx", workload.folder / "profile.csv"
     options = session_options()
     options.add_session_config_entry("ep.context_enable", "1")
     options.add_session_config_entry("ep.context_file_path", str(context))
@@ -55,8 +48,8 @@ def load(chip: str, job: Job) -> Session:
         "profiling_level": "basic",
         "profiling_file_path": str(profile),
     }
-    options.add_provider_for_devices(devices(), settings)
-    onnxruntime.InferenceSession(str(job.model), options, enable_fallback=False)
+    options.add_provider_for_devices(_devices(), settings)
+    import_onnxruntime().InferenceSession(str(workload.model), options, enable_fallback=False)
 
     nodes = onnx.load(context, load_external_data=False).graph.node if context.exists() else []
     partitions = sum(node.op_type == "EPContext" for node in nodes)
@@ -66,7 +59,7 @@ def load(chip: str, job: Job) -> Session:
     if len(reports) != partitions or not all(_CYCLES in report for report in reports):
         raise ValueError("the compiler does not estimate each of its partitions")
     total = sum(reports, Counter[str]())
-    return Estimate(total[_CYCLES], Placement(len(nodes) - partitions, partitions, total[_UNCOSTED]))
+    return Session(lambda: total[_CYCLES], None, Offload(len(nodes) - partitions, partitions, total[_UNCOSTED]))
 
 
 def reports_in(profile: Iterable[str]) -> list[Counter[str]]:
