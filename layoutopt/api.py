@@ -166,7 +166,7 @@ def _options(interface: Interface, target: TargetLike | None, strategy: Strategy
         raise UsageError(f"unknown strategy {strategy!r}; choose {' or '.join(get_args(Strategy))}")
     loaded = Target.load("onnx" if target is None else target)
     if interface.fix_shapes:
-        loaded = Target.load(loaded, forms={"tidy": True})  # folds the arithmetic on sizes
+        loaded = loaded.folding_constants()  # for the arithmetic on sizes
     return Options(Target.load(loaded, inline=True) if inline else loaded, strategy, interface)
 
 

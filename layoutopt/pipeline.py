@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass
 
+from layoutopt.engine import Stage
 from layoutopt.files import Source
 from layoutopt.graph.model import Graph
 from layoutopt.graph.origins import trace_new_nodes
@@ -15,12 +16,11 @@ from layoutopt.passes.interface import change_layouts, fix_inputs, fix_outputs, 
 from layoutopt.passes.layouts import choose_layouts, choose_with_groups
 from layoutopt.passes.limits import note_breaches, note_obstacles, refuse_forbidden
 from layoutopt.passes.loops import turn_loop_states
+from layoutopt.passes.rewriting import rewrites
 from layoutopt.passes.runner import Fact, Options, Pass, Work, until_stable
 from layoutopt.passes.sharing import share_constants
-from layoutopt.passes.substituting import substitutions
 from layoutopt.passes.wrappers import finish_calls, read_wrappers, wrap
 from layoutopt.report.figures import Tally
-from layoutopt.substitutions.substitution import Stage
 
 __all__ = ["Options", "Outcome", "read_graph", "run"]
 log = logging.getLogger(__name__)
@@ -32,15 +32,18 @@ PASSES = [
     Pass(read_wrappers),
     Pass(change_layouts),
     until_stable(
-        *substitutions(Stage.SIMPLIFY),
+        rewrites(Stage.SIMPLIFY),
         Pass(fold_all_constants, needs=Fact.ALL),
-        *substitutions(Stage.EARLY),
+        rewrites(Stage.RECOGNISE),
+        rewrites(Stage.LOWER),
+        rewrites(Stage.TUNE),
         Pass(wrap),
         Pass(fold_transposed_constants, needs=Fact.ALL),
         Pass(choose_with_groups, spoils=Fact.SHAPES),
         Pass(choose_layouts, spoils=Fact.SHAPES),
         Pass(turn_loop_states, spoils=Fact.SHAPES),
-        *substitutions(Stage.LATE),
+        rewrites(Stage.FINISH),
+        rewrites(Stage.LIMIT),
         Pass(open_our_operators),
     ),
     Pass(restore_names, needs=Fact.NOTHING, spoils=Fact.UNIQUE_NAMES),

@@ -4,8 +4,10 @@ import shlex
 import shutil
 from pathlib import Path
 
+import examples
 import onnx
 import pytest
+import test_rewrites
 from kit import SAMPLES, operators, optimise, parse
 
 from layoutopt import Target
@@ -56,6 +58,14 @@ def test_the_example_of_a_variant_works(monkeypatch):
     assert "Softmax" not in operators(optimise(model, left=0, target=target))
 
 
+def test_the_example_of_a_rewrite_works(monkeypatch):
+    rewrite = example("Adding a rewrite")["bias_into_gemm"]
+    offer(rewrite.family, monkeypatch)
+    test_rewrites.test_a_mutant_is_left_alone_or_gives_the_same_values(rewrite, *rewrite.examples, monkeypatch)
+    model = examples.read(*rewrite.examples).model()
+    assert operators(optimise(model, target=Target.load("onnx", forms={"bias_into_gemm": True}))) == {"Gemm": 1}
+
+
 def test_every_standard_operator_has_a_rule_or_a_reason():
     known = [s for s in onnx.defs.get_all_schemas_with_history() if s.since_version <= registry.NEWEST_OPSET]
     standard = {schema.name for schema in known if not schema.domain}
@@ -72,10 +82,10 @@ def test_the_readme_commands_run(checkout):
 
 @pytest.mark.parametrize("name", ["README.md", "docs/targets.md", "docs/reference.md"])
 def test_the_python_examples_run(name, checkout):
-    examples = blocks(ROOT / name, "python")
-    assert examples
-    for example in examples:
-        exec(example, {})
+    programs = blocks(ROOT / name, "python")
+    assert programs
+    for program in programs:
+        exec(program, {})
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

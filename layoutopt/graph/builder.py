@@ -13,6 +13,17 @@ from layoutopt.graph.attributes import NO_ATTRIBUTES
 from layoutopt.graph.model import Array, Node, Scope, Value
 
 
+def reshape_target(old: Shape, new: Shape) -> list[int] | None:
+    """A constant target that is right at every size, 0 included, if there is one."""
+    if 0 in new:
+        return None
+    symbolic = [axis for axis, size in enumerate(new) if not isinstance(size, int)]
+    is_copied = all(old[axis : axis + 1] == new[axis : axis + 1] for axis in symbolic)
+    if not is_copied and len(symbolic) > 1:
+        return None
+    return [size if isinstance(size, int) else 0 if is_copied else -1 for size in new]
+
+
 class Builder:
     def __init__(self, scope: Scope, opset: int) -> None:
         self.scope = scope

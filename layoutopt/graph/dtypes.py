@@ -10,6 +10,8 @@ from layoutopt.algebra.sizes import product, sample
 from layoutopt.graph.model import Value
 
 FLOATS = frozenset({Type.FLOAT, Type.FLOAT16, Type.DOUBLE})
+NPU_FLOATS = frozenset({Type.FLOAT, Type.FLOAT16})
+"""Runtimes lack many kernels for float64, and an attribute cannot hold one."""
 LARGEST_HALF = 65504
 INDICES = frozenset({Type.INT32, Type.INT64})
 QUANTISED = frozenset({Type.INT8, Type.UINT8, Type.INT16, Type.UINT16})

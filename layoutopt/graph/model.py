@@ -15,6 +15,7 @@ from layoutopt.files import Source, Weight
 from layoutopt.graph.attributes import NO_ATTRIBUTES, Attributes
 
 Array: TypeAlias = np.ndarray[Any, Any]
+RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 # onnxruntime's quantiser writes these for 16 bits before opset 21. They are the standard ones with more types.
 _AS_STANDARD = {("com.microsoft", "QuantizeLinear"), ("com.microsoft", "DequantizeLinear")}
 

@@ -6,8 +6,7 @@ from onnx import TensorProto
 
 from layoutopt.graph.dtypes import QUANTISED
 from layoutopt.graph.index import Index
-from layoutopt.graph.matching import RESHAPES
-from layoutopt.graph.model import Node, Value
+from layoutopt.graph.model import RESHAPES, Node, Value
 
 
 def is_per_tensor(node: Node) -> bool:

@@ -19,7 +19,6 @@ from layoutopt.graph.tidying import drop_unread
 from layoutopt.passes.runner import Work
 from layoutopt.runtimes.reference import REFERENCE, RunError
 from layoutopt.shapes.contents import MAX_ELEMENTS
-from layoutopt.substitutions.tidy import TIDY
 
 log = logging.getLogger(__name__)
 MAX_BYTES = 4 << 20
@@ -36,7 +35,7 @@ def fold_transposed_constants(work: Work) -> bool:
 
 
 def fold_all_constants(work: Work) -> bool:
-    if not work.options.target.uses(TIDY.name):
+    if not work.options.target.folds_constants:
         return False
     computed = _computed(work.graph)
     readers = work.index.readers

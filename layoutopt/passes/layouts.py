@@ -9,8 +9,8 @@ from layoutopt.choice.repertoire import families
 from layoutopt.graph.lifting import Lifting
 from layoutopt.passes.limits import count_forbidden
 from layoutopt.passes.runner import Fact, Work
-from layoutopt.passes.substituting import pinned_nodes
 from layoutopt.rebuilding import UnspellableError, rebuild
+from layoutopt.rewrites.layer_norm import fused_by_the_runtime
 from layoutopt.targets.forms import GROUPS, VARIANTS
 from layoutopt.variants.group import find_composites
 
@@ -45,7 +45,8 @@ def choose_layouts(work: Work) -> bool:
 
 def plan_for(work: Work, is_wary: bool = False) -> Plan:
     options = work.options
-    plan = choose(Network(work.graph, options.target, options.rules, pinned_nodes(work), is_wary), options.strategy)
+    fused = fused_by_the_runtime(work.index, options.target.uses)
+    plan = choose(Network(work.graph, options.target, options.rules, fused, is_wary), options.strategy)
     work.tally.layouts_tried += plan.network.layouts_tried
     return plan
 

@@ -10,8 +10,8 @@ from layoutopt.files.protos import nested_nodes
 from layoutopt.graph.model import Graph, Node
 from layoutopt.passes.runner import Work
 from layoutopt.report.reasons import title_of
+from layoutopt.rewrites.lowering.low_rank import is_above
 from layoutopt.rules.registry import NEWEST_OPSET, OLDEST_OPSET, signatures
-from layoutopt.substitutions.low_rank import is_above
 from layoutopt.targets.target import Target
 
 

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Flag, auto
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from layoutopt.choice.legality import limits_for
 from layoutopt.choice.plan import Plan, Strategy
+from layoutopt.engine import Rewrite
 from layoutopt.graph.index import Index
 from layoutopt.graph.lifting import Lifting
 from layoutopt.graph.model import Graph, Node
@@ -18,6 +19,9 @@ from layoutopt.rules.registry import RULES, Rules
 from layoutopt.shapes import infer
 from layoutopt.targets.target import Target
 from layoutopt.variants.variant import Limits
+
+Marks: TypeAlias = frozenset[tuple[Rewrite, str]]
+"""Rewrites, each with the operator of its root."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,8 @@ class Work:
     plan: Plan | None = None
     """The latest choice of layouts. In the end it gains nothing, and supplies the reasons."""
     rounds: int = 0
+    marks: dict[Node, Marks] = field(default_factory=dict)
+    """The rewrites that a node is due to."""
     existing_calls: tuple[Lifting, int] | None = None
     """The wrappers that the model came with, and the number of changes when they were read."""
     wrappers: dict[str, Node] = field(default_factory=dict)

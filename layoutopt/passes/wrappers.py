@@ -17,8 +17,7 @@ from layoutopt.graph.builder import Builder
 from layoutopt.graph.dtypes import movable_types, sample_bytes
 from layoutopt.graph.index import Index
 from layoutopt.graph.lifting import Lifting
-from layoutopt.graph.matching import RESHAPES
-from layoutopt.graph.model import Graph, Node, Value
+from layoutopt.graph.model import RESHAPES, Graph, Node, Value
 from layoutopt.graph.quantisation import quantisation, round_trip_parameters
 from layoutopt.graph.tidying import drop_unread
 from layoutopt.passes.runner import Fact, Work

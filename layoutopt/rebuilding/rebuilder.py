@@ -11,8 +11,7 @@ from layoutopt.choice.space import Space
 from layoutopt.choice.views import View
 from layoutopt.graph.attributes import Attributes
 from layoutopt.graph.builder import Builder
-from layoutopt.graph.matching import RESHAPES
-from layoutopt.graph.model import Graph, Node, Scope, Value
+from layoutopt.graph.model import RESHAPES, Graph, Node, Scope, Value
 from layoutopt.graph.tidying import drop_unread, make_names_unique
 from layoutopt.rebuilding.emitter import NodeEmitter
 from layoutopt.rebuilding.store import Store

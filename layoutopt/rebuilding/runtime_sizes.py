@@ -7,8 +7,7 @@ from typing import NamedTuple
 from onnx import TensorProto
 
 from layoutopt.algebra.sizes import Product, Shape, Size, fixed, is_positive, quotient, symbols_of, vanishing
-from layoutopt.graph.builder import Builder
-from layoutopt.graph.editor import reshape_target
+from layoutopt.graph.builder import Builder, reshape_target
 from layoutopt.graph.model import Array, Scope, Value
 
 FIRST_OPSET_WITH_ALLOWZERO = 14

@@ -3,6 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+import onnx
+
 from layoutopt.report.reasons import Remaining, Suspect
 
 
@@ -29,6 +31,18 @@ class Figures:
         object.__setattr__(self, "net_bytes", self.bytes - self.wrapper_bytes)
 
 
+@dataclass(frozen=True)
+class Site:
+    """A place where a rewrite was applied, or could have been."""
+
+    family: str
+    key: str
+    """What a target's `sites` switch it by. Equal layers have one key."""
+    origins: tuple[onnx.NodeProto, ...] = field(repr=False)
+    """The nodes of the user's model that it covers."""
+    is_applied: bool
+
+
 @dataclass
 class Tally:
     """What the passes find out for the report."""
@@ -46,6 +60,8 @@ class Tally:
     notes: list[str] = field(default_factory=list)
     forms: Counter[str] = field(default_factory=Counter)
     """How often each family was applied."""
+    sites: dict[tuple[str, int], Site] = field(default_factory=dict)
+    """Each once. Those of a family that is switched off are among them only with `Options.survey`."""
     offered: set[str] = field(default_factory=set)
     """The families that are worth switching: those applied and, with `Options.survey`, others that might apply."""
 

@@ -1,12 +1,12 @@
-"""Finds the variants, groups and substitutions, so that adding one takes its file alone."""
+"""Finds the variants, groups and rewrites, so that adding one takes its file alone."""
 
 import importlib
 import pkgutil
 from types import ModuleType
 from typing import TypeVar
 
-from layoutopt import substitutions, variants
-from layoutopt.substitutions.substitution import Substitution
+from layoutopt import rewrites, variants
+from layoutopt.engine import Rewrite
 from layoutopt.variants.group import Group
 from layoutopt.variants.hazards import HAZARDS
 from layoutopt.variants.variant import Family, Variant
@@ -15,21 +15,28 @@ Kind = TypeVar("Kind")
 
 
 def _defined_in(package: ModuleType, kind: type[Kind]) -> list[Kind]:
-    names = sorted(module.name for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."))
+    names = sorted(module.name for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."))
     things = [thing for name in names for thing in vars(importlib.import_module(name)).values()]
     return list(dict.fromkeys(thing for thing in things if isinstance(thing, kind)))
 
 
 VARIANTS = _defined_in(variants, Variant)
 GROUPS = _defined_in(variants, Group)
-SUBSTITUTIONS = _defined_in(substitutions, Substitution)
+REWRITES = _defined_in(rewrites, Rewrite)
 FAMILIES: dict[str, Family] = {
     family.name: family
     for family in [
         *(variant.family for variant in VARIANTS),
-        *(substitution.family for substitution in SUBSTITUTIONS),
+        *(rewrite.family for rewrite in REWRITES),
         *(hazard.family for hazard in HAZARDS),
     ]
     if family
 }
 SWITCHES = {name: family for name, family in FAMILIES.items() if not family.is_required}
+OPPOSITES = {
+    "pool_as_reduction": "global_pool",
+    "spelled_out_group_norm": "group_norm",
+    "spelled_out_norm": "layer_norm_anywhere",
+    "tied_weight": "gemm",
+}
+"""Two families that write each other's input are one choice. If a profile has both on, the second counts."""

@@ -18,7 +18,7 @@ from layoutopt.domains.channels_last import standard_operator
 from layoutopt.errors import UsageError
 from layoutopt.graph.model import Node
 from layoutopt.targets.costs import Costs, onnxruntime_rows
-from layoutopt.targets.forms import FAMILIES, SWITCHES
+from layoutopt.targets.forms import FAMILIES, OPPOSITES, SWITCHES
 from layoutopt.targets.keys import KEYS, checked, known
 
 FORMAT = 1
@@ -66,9 +66,15 @@ class Target:
 
     def uses(self, family: str, key: str | None = None) -> bool:
         """Whether the family is on. A site's `key`, which starts with its family's name, outranks that switch."""
-        about = FAMILIES[family]
-        is_overruled = bool(about.yields_to) and self.uses(about.yields_to)
-        return self.optimise and self.sites.get(key or "", self.forms.get(family, about.default)) and not is_overruled
+        is_on = self.sites.get(key or "", self.forms.get(family, FAMILIES[family].default))
+        return self.optimise and is_on and not (family in OPPOSITES and self.uses(OPPOSITES[family]))
+
+    @property
+    def folds_constants(self) -> bool:
+        return self.uses("tidy")
+
+    def folding_constants(self) -> Target:
+        return Target.load(self, forms={"tidy": True})
 
     def refusal(self, node: Node, opset: int) -> str | None:
         """Why the target does not take this node, in plain words, or None if it does."""

@@ -110,7 +110,7 @@ GEMM_ON_TRANSPOSED_DATA = replace(
 )
 TIED_WEIGHT = replace(
     GEMM,
-    family=Family("tied_weight", "a Gemm that shares its weight with another reader", yields_to="gemm"),
+    family=Family("tied_weight", "a Gemm that shares its weight with another reader"),
     of=("MatMul",),
     signatures=_on_a_transposed_weight,
 )

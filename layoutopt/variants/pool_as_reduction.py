@@ -39,7 +39,7 @@ def _emit(emitter: Emitter) -> Value:
 
 
 POOL_AS_REDUCTION = Variant(
-    family=Family("pool_as_reduction", "a pool over the whole image as a reduction", yields_to="global_pool"),
+    family=Family("pool_as_reduction", "a pool over the whole image as a reduction"),
     of=with_calls(*_POOLS, *(f"Global{pool}" for pool in _POOLS)),
     signatures=_signatures,
     emit=_emit,

@@ -9,7 +9,7 @@ from layoutopt.graph.dtypes import FLOATS
 from layoutopt.graph.model import Node, Value
 from layoutopt.rules.signature import Signature
 from layoutopt.variants.images import image_of, is_plain_float, with_calls
-from layoutopt.variants.normalising import INTRODUCES, normalised
+from layoutopt.variants.normalising import INTRODUCES, first_input_normalised
 from layoutopt.variants.variant import Emitter, Family, Limits, Variant
 
 
@@ -38,7 +38,7 @@ def _signatures(node: Node, own: Signature | None, limits: Limits) -> list[Signa
 
 
 def _emit(emitter: Emitter) -> Value:
-    x, gain, shift = normalised(emitter, centred=True), emitter.node.operand(1), emitter.node.operand(2)
+    x, gain, shift = first_input_normalised(emitter, centred=True), emitter.node.operand(1), emitter.node.operand(2)
     if not _is_all(gain, 1):
         x = emitter.builder.add("Mul", [x, emitter.operand(1)])
     if not _is_all(shift, 0):
@@ -51,11 +51,7 @@ def _is_all(value: Value, number: int) -> bool:
 
 
 SPELLED_OUT_GROUP_NORM = Variant(
-    family=Family(
-        "spelled_out_group_norm",
-        "an instance or group normalisation off the last axes, as reductions",
-        yields_to="group_norm",
-    ),
+    family=Family("spelled_out_group_norm", "an instance or group normalisation off the last axes, as reductions"),
     of=with_calls("InstanceNormalization", "GroupNormalization"),
     signatures=_signatures,
     emit=_emit,

@@ -3,7 +3,7 @@
 from layoutopt.graph.dtypes import FLOATS
 from layoutopt.graph.model import Node, Value
 from layoutopt.rules.signature import Signature
-from layoutopt.variants.normalising import INTRODUCES, normalised
+from layoutopt.variants.normalising import INTRODUCES, first_input_normalised
 from layoutopt.variants.variant import Emitter, Family, Limits, Variant
 
 
@@ -16,7 +16,7 @@ def _signatures(node: Node, own: Signature | None, limits: Limits) -> list[Signa
 
 def _emit(emitter: Emitter) -> Value:
     builder, node = emitter.builder, emitter.node
-    x = normalised(emitter, centred=node.op_type == "LayerNormalization")
+    x = first_input_normalised(emitter, centred=node.op_type == "LayerNormalization")
     if not node.input(2):
         return emitter.finish("Mul", [x, emitter.operand(1)], emitter.result_shape)
     return emitter.finish(
@@ -25,9 +25,7 @@ def _emit(emitter: Emitter) -> Value:
 
 
 SPELLED_OUT_NORM = Variant(
-    family=Family(
-        "spelled_out_norm", "a normalisation off the last axes, as reductions", yields_to="layer_norm_anywhere"
-    ),
+    family=Family("spelled_out_norm", "a normalisation off the last axes, as reductions"),
     of=("LayerNormalization", "RMSNormalization"),
     signatures=_signatures,
     emit=_emit,

@@ -17,8 +17,6 @@ class Family(NamedTuple):
     name: str
     description: str
     default: bool = True
-    yields_to: str = ""
-    """A family that would undo it, and so switches it off."""
     is_required: bool = False
     """Whether it serves a target's limits. It then has no switch."""
 
@@ -81,7 +79,7 @@ class Variant:
     """How the axes correspond when the node is written so. It gets the rule's own signature, if there is one."""
     emit: Callable[[Emitter], Value | Sequence[Value | None]]
     introduces: tuple[str, ...]
-    """The engine holds these against the target's `forbidden`."""
+    """These are held against the target's `forbidden`."""
     allowed: Callable[[Frame, Layout, Limits], bool] = lambda frame, layout, limits: True
     cost: float = 0
     """The time that it adds per element of the result, where a Transpose takes 1. Below 0, it is a gain in itself.

@@ -10,14 +10,18 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from layoutopt.algebra.sizes import fixed, product
+from layoutopt.engine import RESHAPES, Array, Node, Value
+from layoutopt.engine.proofs import proven, require, scalar_of
 from layoutopt.graph.dtypes import FLOATS
 from layoutopt.graph.index import Index
-from layoutopt.graph.matching import RESHAPES, scalar_of
-from layoutopt.graph.model import Array, Node, Value
-from layoutopt.graph.quantisation import borders_quantisers
 from layoutopt.rules.signature import NotProvenError, axes_at, labels_of, result_shape, shape_of
 
 REDUCTIONS = ("ReduceMean", "ReduceSum")
+SPELLED_OUT = (
+    "m = ReduceMean(x, {0})  d = Sub(x, m)  q = Mul(d, d)  v = ReduceMean(q, {0})  e = Add(v, 0.125)  s = Sqrt(e)"
+    "  n = Div(d, s)  g = Mul(n, G)  y = Add(g, B)"
+)
+"""For examples, with the axes left open."""
 _MOST_NODES, _MOST_TERMS, _MOST_COEFFICIENTS = 40, 8, 1 << 20
 
 
@@ -56,25 +60,17 @@ class Norm(NamedTuple):
         return all(size == 1 or axis in self.axes for axis, size in enumerate(sizes))
 
 
-def norm_from(mean: Node, index: Index) -> Norm | None:
+def norm_from(mean: Node, index: Index) -> Norm:
     """The longest normalisation that starts at this reduction, and whose inner values nothing else reads."""
-    if mean.domain or mean.operand().dtype not in FLOATS:
-        return None
+    require(not mean.domain, mean.operand().dtype in FLOATS)
     reader = _Reader(mean, index)
-    for value, polynomial in reversed(reader.known.items()):
-        if (norm := reader.as_norm(value, polynomial)) and mean in norm.nodes:
-            is_free = index.is_closed(norm.nodes, [value]) and not borders_quantisers(norm.nodes, index)
-            if is_free:
-                return norm
-    return None
+    norms = filter(None, (reader.as_norm(*known) for known in reversed(reader.known.items())))
+    return proven(next((n for n in norms if mean in n.nodes and index.is_closed(n.nodes, [n.result])), None))
 
 
 def _axes_of(node: Node) -> tuple[int, ...]:
     labels = labels_of(node)
-    named = axes_at(node, 1 if node.input(1) else "axes", labels, [])
-    if not named:
-        raise NotProvenError
-    return tuple(sorted(map(labels.index, named)))
+    return tuple(sorted(map(labels.index, proven(axes_at(node, 1 if node.input(1) else "axes", labels, []) or None))))
 
 
 class _Reader:
@@ -105,8 +101,7 @@ class _Reader:
         return Norm(self._x, value, self._axes, self._epsilon, gain * ones, shift * ones, tuple(nodes))
 
     def _follow(self, node: Node) -> _Polynomial:
-        if node.domain or node.op_type == "Constant" or not node.input(0):
-            raise NotProvenError
+        require(not node.domain, node.input(0))
         first = self._operand(node, 0)
         match node.op_type:
             case "ReduceMean" | "ReduceSum":
@@ -128,31 +123,22 @@ class _Reader:
             case "Identity":
                 return first
         is_statistic = not any(term.x or number.size > 1 for term, number in first.items())
-        if is_statistic and node.is_a(*RESHAPES) and _long(result_shape(node)) == _long(shape_of(node)):
-            return first
-        if (
-            is_statistic
-            and node.is_a("Expand")
-            and self._is_lined_up(node.operand())
-            and self._is_lined_up(node.result)
-        ):
-            return first
-        raise NotProvenError
+        is_reshaped = node.is_a(*RESHAPES) and _long(result_shape(node)) == _long(shape_of(node))
+        is_expanded = node.is_a("Expand") and self._is_lined_up(node.operand()) and self._is_lined_up(node.result)
+        require(is_statistic, is_reshaped or is_expanded)
+        return first
 
     def _operand(self, node: Node, slot: int) -> _Polynomial:
         value = node.operand(slot)
         if value.is_constant and product(fixed(shape_of(node, slot)) or ()) in range(1, _MOST_COEFFICIENTS):
             found = _sum({_ONE: value.array().astype(np.float64)}, {})
-        elif value in self.known:
-            found = self.known[value]
         else:
-            raise NotProvenError
+            found = proven(self.known.get(value))
         # A statistic without its unit axes may meet only scalars and its like.
         arrays = [other for other in node.inputs if other and scalar_of(other) is None]
         is_mixed = node.op_type in ("Add", "Sub", "Mul", "Div") and len({other.shape for other in arrays}) > 1
         is_apart = value in self.known and not self._is_lined_up(value)
-        if (is_mixed and is_apart) or any(other.is_constant and is_apart for other in arrays if other.dtype in FLOATS):
-            raise NotProvenError
+        require(not is_apart or not (is_mixed or any(other.is_constant for other in arrays if other.dtype in FLOATS)))
         return found
 
     def _is_lined_up(self, value: Value) -> bool:
@@ -166,8 +152,7 @@ class _Reader:
             raise NotProvenError
         total: _Polynomial = {}
         for term, number in polynomial.items():
-            if term.x not in (0, 1, 2) or number.size > 1:
-                raise NotProvenError
+            require(term.x in (0, 1, 2), number.size == 1)
             mean = _Term(0, term.mean + (term.x == 1), term.squares + (term.x == 2), term.spread)
             total = _sum(total, {mean: number * count})
         return total
@@ -181,10 +166,9 @@ class _Reader:
                 return {_Term(spread=-term.spread): 1 / number}
         epsilon = base.get(_ONE, 0 * _UNIT)
         is_spread = epsilon.size == 1 and _is_variance({term: n for term, n in base.items() if term != _ONE})
-        if exponent in (0.5, -0.5) and is_spread and epsilon.item() > 0 and self._epsilon in (0, epsilon.item()):
-            self._epsilon = epsilon.item()
-            return {_Term(spread=int(2 * exponent)): _UNIT}
-        raise NotProvenError
+        require(exponent in (0.5, -0.5) and is_spread and epsilon.item() > 0 and self._epsilon in (0, epsilon.item()))
+        self._epsilon = epsilon.item()
+        return {_Term(spread=1 if exponent == 0.5 else -1): _UNIT}
 
 
 def _long(shape: tuple[object, ...]) -> list[object]:
@@ -204,13 +188,8 @@ def _sum(a: _Polynomial, b: _Polynomial) -> _Polynomial:
     """Terms that cancel but for the rounding of a constant are dropped."""
     total = a | {term: a.get(term, 0) + number for term, number in b.items()}
     gone = {term for term in a.keys() & b.keys() if _is_near(a[term], -b[term])}
-    if len(total) > _MOST_TERMS or not all(np.isfinite(number).all() for number in total.values()):
-        raise NotProvenError
-    return {
-        term: np.asarray(number)
-        for term, number in total.items()
-        if term not in gone and (term != _ONE or np.any(number))
-    }
+    require(len(total) <= _MOST_TERMS, all(np.isfinite(number).all() for number in total.values()))
+    return {term: np.asarray(n) for term, n in total.items() if term not in gone and (term != _ONE or np.any(n))}
 
 
 def _times(a: _Polynomial, b: _Polynomial) -> _Polynomial:

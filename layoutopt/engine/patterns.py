@@ -1,0 +1,141 @@
+"""A pattern describes how a value is computed:
+
+    Op("Div", "x", Op("Sqrt", Op("Add", "variance", Constant("epsilon"))))
+
+A string matches any value, and the same one wherever it recurs. One that ends in `?` matches an absent input too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from types import EllipsisType
+from typing import Any, NamedTuple, TypeAlias
+
+import onnx
+
+from layoutopt.engine.proofs import proven
+from layoutopt.graph.attributes import Attributes
+from layoutopt.graph.index import Index
+from layoutopt.graph.model import RESHAPES, Node, Value
+from layoutopt.rules.registry import full_name, is_understood
+from layoutopt.variants.variant import Limits
+
+_COMMUTATIVE = frozenset({"Add", "Mul", "Max", "Min", "And", "Or", "Equal"})
+_IDLE_ELEMENT = {"pads": 0, "output_padding": 0, "strides": 1, "dilations": 1}
+
+
+class Constant(NamedTuple):
+    name: str
+
+
+class Op:
+    """The first result of one of these operators, such as `"Mul Div"`. A commutative one matches in either order.
+
+    Matching is strict. An input or attribute that is not named here must be absent or at its default, unless the
+    rewrite reads it by `Match.setting` or carries it over by `Sketch.like`. A last operand `...` waives that.
+    """
+
+    def __init__(self, op_types: str | Sequence[str], *operands: Pattern | EllipsisType, name: str = "") -> None:
+        self.op_types = tuple(op_types.split() if isinstance(op_types, str) else op_types)
+        self.operands = [operand for operand in operands if not isinstance(operand, EllipsisType)]
+        self.is_strict, self.name = len(self.operands) == len(operands), name
+
+    def matches(self, node: Node, so_far: Match) -> Iterator[Match]:
+        """Each way in which the node fits."""
+        is_fit = full_name(node) in self.op_types or node.is_a(*self.op_types)
+        if is_fit and any(node.outputs[:1]) and (node.domain or is_understood(node.op_type, so_far.opset)):
+            is_pair = node.op_type in _COMMUTATIVE and len(node.inputs) == 2 and self.operands
+            for named in _bound(self.name, node.result, replace(so_far, nodes={**so_far.nodes, node: self})):
+                for inputs in (node.inputs, node.inputs[::-1]) if is_pair else (node.inputs,):
+                    yield from _each(self.operands, inputs, named)
+
+
+Pattern: TypeAlias = Op | Constant | str
+
+
+@dataclass
+class Match:
+    """`m.x` is the value that the pattern names `x`."""
+
+    root: Node
+    index: Index
+    limits: Limits
+    values: dict[str, Value] = field(default_factory=dict)
+    nodes: dict[Node, Op] = field(default_factory=dict)
+    _read: frozenset[tuple[Node, str]] = frozenset()
+
+    def __getattr__(self, name: str) -> Value:
+        return self.values[name]
+
+    @property
+    def opset(self) -> int:
+        return self.limits.opset
+
+    def get(self, name: str) -> Value | None:
+        return self.values.get(name)
+
+    def node(self, name: str) -> Node:
+        """The maker of a named value."""
+        return proven(self.values[name].producer)
+
+    def setting(self, name: str, default: Any = None, of: Node | None = None) -> Any:
+        """An attribute of the root or another node or, where this opset has that as an input, its constant numbers."""
+        node = of or self.root
+        self._read |= {(node, name)}
+        inputs, defaults = interface(node.op_type, self.opset, node.domain)
+        if name in inputs and (given := node.input(inputs.index(name))):
+            return proven(given if given.is_constant else None).array().tolist()
+        return node.attributes.get(name, defaults.get(name, default))
+
+    def overlooks(self, node: Node, twins: Sequence[Node]) -> bool:
+        """Whether a matched node has an input or attribute that was neither named, read nor carried over to a twin."""
+        if not self.nodes[node].is_strict or node.is_a(*RESHAPES):  # all that a Reshape does shows in its result
+            return False
+        inputs, defaults = interface(node.op_type, self.opset, node.domain)
+        for slot, value in list(enumerate(node.inputs))[len(self.nodes[node].operands) :]:
+            is_read = slot < len(inputs) and (node, inputs[slot]) in self._read
+            if value and not is_read and not any(twin.input(slot) is value for twin in twins):
+                return True
+        for name, given in node.attributes.values.items():
+            is_idle = given == defaults.get(name) or (name in _IDLE_ELEMENT and set(given) <= {_IDLE_ELEMENT[name]})
+            is_minded = (node, name) in self._read or (name == "kernel_shape" and "Conv" in node.op_type)
+            if not (is_idle or is_minded or any(twin.attributes.get(name) == given for twin in twins)):
+                return True
+        return False
+
+
+@cache
+def interface(op_type: str, opset: int, domain: str = "") -> tuple[list[str], dict[str, Any]]:
+    """The names of a standard operator's inputs, and the defaults of its attributes."""
+    if domain:
+        return [], {}
+    schema = onnx.defs.get_schema(op_type, opset)
+    defaults = Attributes(each.default_value for each in schema.attributes.values() if each.default_value.name)
+    return [each.name for each in schema.inputs], defaults.values
+
+
+def _bound(name: str, value: Value, so_far: Match) -> Iterator[Match]:
+    if so_far.values.get(name, value) is value:
+        yield replace(so_far, values={**so_far.values, name: value}) if name else so_far
+
+
+def _each(patterns: Sequence[Pattern], values: Sequence[Value | None], so_far: Match) -> Iterator[Match]:
+    if not patterns:
+        yield so_far
+        return
+    for found in _fits(patterns[0], values[0] if values else None, so_far):
+        yield from _each(patterns[1:], values[1:], found)
+
+
+def _fits(pattern: Pattern, value: Value | None, so_far: Match) -> Iterator[Match]:
+    if isinstance(pattern, Op):
+        if value and value.producer and value.producer.outputs[0] is value:
+            yield from pattern.matches(value.producer, so_far)
+        return
+    name = pattern if isinstance(pattern, str) else pattern.name
+    if value is None:
+        yield from [so_far] * name.endswith("?")
+    elif isinstance(pattern, str) or value.is_constant:
+        yield from _bound(name.rstrip("?"), value, so_far)

@@ -1,0 +1,141 @@
+"""Applies a stage's rewrites wherever the target wants them, until none is left to apply.
+
+That ends by construction. Each new node carries the marks of the nodes that went for it, and that of its own rewrite.
+A rewrite passes over a root with its own mark, unless it makes the graph smaller.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from layoutopt.engine import RESHAPES, Rewrite, Stage
+from layoutopt.engine.change import Change, changes_at
+from layoutopt.graph.dtypes import sample_bytes
+from layoutopt.graph.model import Node, Scope
+from layoutopt.graph.origins import origins_of
+from layoutopt.graph.tidying import drop_unread, in_running_order
+from layoutopt.passes.runner import Fact, Marks, Pass, Work
+from layoutopt.report.figures import Site
+from layoutopt.targets.forms import REWRITES
+
+
+def rewrites(stage: Stage) -> Pass:
+    return Pass(partial(_run, stage), spoils=Fact.UNIQUE_NAMES)
+
+
+def _run(stage: Stage, work: Work) -> bool:
+    sweeper = _Sweeper(work, [each for each in REWRITES if each.stage is stage and _is_wanted(each, work)])
+    count = 0
+    while sum(map(sweeper.sweep, list(work.graph.main.scopes()))):
+        count += 1
+    if count:
+        drop_unread(work.graph, constants_only=True)
+    return bool(count)
+
+
+def _is_wanted(rewrite: Rewrite, work: Work) -> bool:
+    options, name = work.options, rewrite.family.name
+    is_on = options.target.uses(name) or any(key.split()[0] == name for key in options.target.sites)
+    return (is_on or options.survey) and (options.strategy == "optimal" or rewrite.family.is_required)
+
+
+def _by_root(rewrites: Sequence[Rewrite]) -> defaultdict[str, list[Rewrite]]:
+    table = defaultdict(list)
+    for rewrite in rewrites:
+        for op_type in dict.fromkeys(name.rpartition(".")[2] for name in rewrite.pattern.op_types):
+            table[op_type].append(rewrite)
+    return table
+
+
+class _Sweeper:
+    def __init__(self, work: Work, rewrites: Sequence[Rewrite]) -> None:
+        self._work, self._target = work, work.options.target
+        self._rewrites = _by_root(rewrites)
+        self._lowerings = _by_root([rewrite for rewrite in REWRITES if rewrite.family.is_required])
+        self._gone: set[Node] = set()
+
+    def sweep(self, scope: Scope) -> bool:
+        """Visits the nodes in running order, and new ones in the place of their root."""
+        pending, visited, gone_before = scope.nodes[::-1], [], len(self._gone)
+        while pending:
+            node = pending.pop()
+            change = self._best_at(node) if node.op_type in self._rewrites and node not in self._gone else None
+            if change:
+                self._commit(change)
+                pending += change.added[::-1]
+            else:
+                visited.append(node)
+        scope.nodes = [node for node in visited if node not in self._gone]
+        if is_changed := len(self._gone) > gone_before:
+            scope.nodes = in_running_order(scope)
+        return is_changed
+
+    def _best_at(self, node: Node) -> Change | None:
+        allowed = []
+        for change in self._changes(node, self._rewrites[node.op_type]):
+            if change.is_sound() and self._makes_progress(change) and self._is_taken(change):
+                if self._target.uses(change.rewrite.family.name, change.key):
+                    allowed.append(change)
+                else:
+                    self._note(change, is_applied=False)
+        return max(allowed, key=self._gain, default=None)
+
+    def _changes(self, node: Node, rewrites: Sequence[Rewrite]) -> Iterator[Change]:
+        work = self._work
+        for rewrite in rewrites:
+            if not rewrite.family.is_required or self._is_refused(node):
+                yield from changes_at(node, rewrite, work.index, work.limits, work.options.rules)
+
+    def _makes_progress(self, change: Change) -> bool:
+        is_new = _mark(change).isdisjoint(self._work.marks.get(change.root, ()))
+        return is_new or len(change.added) < len(change.removed)
+
+    def _is_refused(self, node: Node) -> bool:
+        return self._target.refusal(node, self._work.graph.opset) is not None
+
+    def _is_taken(self, change: Change) -> bool:
+        """A lowering must lead to what the target takes. Any other rewrite may only keep a refusal that was there."""
+        refused = list(filter(self._is_refused, change.added))
+        if change.rewrite.family.is_required:
+            return all(self._can_be_lowered(node, _mark(change)) for node in refused)
+        before = [node.op_type for node in change.removed if refused and self._is_refused(node)]
+        return all(node.op_type in before or (before and self._may_merge_away(node)) for node in refused)
+
+    def _may_merge_away(self, node: Node) -> bool:
+        """A Reshape of too high a rank goes once its neighbour is one too."""
+        return node.is_a(*RESHAPES) and node.op_type not in self._target.forbidden
+
+    def _can_be_lowered(self, node: Node, marks: Marks) -> bool:
+        return self._may_merge_away(node) or any(
+            all(self._can_be_lowered(new, marks | _mark(step)) for new in filter(self._is_refused, step.sketch.nodes))
+            for step in self._changes(node, self._lowerings[node.op_type])
+            if marks.isdisjoint(_mark(step))
+        )
+
+    def _gain(self, change: Change) -> float:
+        return sum(map(_price, change.removed)) - sum(map(_price, change.added))
+
+    def _commit(self, change: Change) -> None:
+        work = self._work
+        self._note(change, is_applied=True)
+        if any(old.shape != new.shape or old.dtype != new.dtype for old, new in change.equals.items()):
+            work.known &= ~Fact.SHAPES  # the new nodes may say more, which helps their readers too
+        marks = _mark(change).union(*(work.marks.get(node, ()) for node in change.removed))
+        work.marks |= dict.fromkeys(change.added, marks)
+        change.commit()
+        self._gone.update(change.removed)
+
+    def _note(self, change: Change, *, is_applied: bool) -> None:
+        tally, family = self._work.tally, change.rewrite.family.name
+        site = Site(family, change.key, origins_of(change.removed), is_applied)
+        tally.sites[site.key, id(site.origins[0]) if site.origins else 0] = site
+        tally.offered.add(family)
+        tally.forms += {family: int(is_applied)}
+
+
+def _mark(change: Change) -> Marks:
+    return frozenset([(change.rewrite, change.root.op_type)])
+
+
+def _price(node: Node) -> float:
+    return 0 if node.is_a(*RESHAPES) else sum(sample_bytes(value) for value in node.outputs if value)
