@@ -1,25 +1,11 @@
 """Everything that layoutopt raises on purpose. Each message is one line: the cause, then what to do."""
 
-import re
-import shlex
-import sys
-
 
 def printable(text: str) -> str:
     """Line breaks and control characters are spelled out."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-
-
-def quoted(word: str) -> str:
-    """As one word of a command that the user may paste. Windows' cmd knows only double quotes."""
-    if sys.platform != "win32":
-        return shlex.quote(word)
-    if re.fullmatch(r"[\w@+=:,./\\-]+", word):
-        return word
-    escaped = re.sub(r'(\\+)(?=["%]|$)', r"\1\1", word).replace('"', '""').replace("%", '"^%"')
-    return f'"{escaped}"'
 
 
 class LayoutoptError(Exception):

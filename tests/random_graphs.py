@@ -4,8 +4,11 @@ import math
 import random
 from typing import NamedTuple
 
+import examples
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, compose, helper, numpy_helper, shape_inference
+
+from layoutopt.targets.forms import REWRITES
 
 
 class Tensor(NamedTuple):
@@ -44,6 +47,21 @@ class RandomGraph:
             graph.input.extend(helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in self.constants)
         imports = [helper.make_opsetid("", self.opset)]
         return helper.make_model(graph, opset_imports=imports, ir_version=3 if self.opset < 9 else 10)
+
+    def with_examples(self, count):
+        """Some rewrites' examples, fed through Transposes. Later steps may read any of their tensors."""
+        found = [examples.read(text) for rewrite in REWRITES for text in rewrite.examples]
+        plain = [e for e in found if e.opset == self.opset and {kind for kind, _ in e.inputs.values()} == {"float32"}]
+        for example in self.rng.sample([e for e in plain if "QuantizeLinear" not in str(e.nodes)], count):
+            graph = shape_inference.infer_shapes(compose.add_prefix(example.model(), f"{self._name()}_")).graph
+            for tensor in map(_tensor, graph.input):
+                self.inputs.append(turned := Tensor(self._name(), tensor.shape[::-1]))
+                self.nodes.append(helper.make_node("Transpose", [turned.name], [tensor.name]))
+            self.nodes += graph.node
+            self.constants += graph.initializer
+            floats = [v for v in (*graph.value_info, *graph.output) if v.type.tensor_type.elem_type == 1]
+            self.pool += [tensor for tensor in map(_tensor, floats) if all(tensor.shape)]
+        return self
 
     def _grow(self, length):
         for _ in range(length):
@@ -312,6 +330,10 @@ class RandomGraph:
         trip = helper.make_tensor_value_info(self._name(), TensorProto.INT64, [])
         body = self._body(state, [trip, go, self._info(state)], [go])
         return self._add("Loop", [self._constant(2), self._constant(True, bool), x], x.shape, body=body)
+
+
+def _tensor(info):
+    return Tensor(info.name, tuple(dim.dim_value for dim in info.type.tensor_type.shape.dim))
 
 
 def _set(shape, axis, size):

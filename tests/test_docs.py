@@ -61,6 +61,7 @@ def test_the_example_of_a_variant_works(monkeypatch):
 def test_the_example_of_a_rewrite_works(monkeypatch):
     rewrite = example("Adding a rewrite")["bias_into_gemm"]
     offer(rewrite.family, monkeypatch)
+    monkeypatch.setattr(test_rewrites, "REWRITES", [rewrite])
     test_rewrites.test_a_mutant_is_left_alone_or_gives_the_same_values(rewrite, *rewrite.examples, monkeypatch)
     model = examples.read(*rewrite.examples).model()
     assert operators(optimise(model, target=Target.load("onnx", forms={"bias_into_gemm": True}))) == {"Gemm": 1}

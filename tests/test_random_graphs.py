@@ -3,6 +3,9 @@ from kit import TARGETS, assert_stable, optimise
 from random_graphs import RandomGraph
 
 import layoutopt
+from layoutopt.targets.forms import REWRITES
+
+REWRITTEN = {rewrite.family.name for rewrite in REWRITES if not rewrite.family.is_required}
 
 
 def cost(figures):
@@ -41,3 +44,11 @@ def test_a_random_graph_is_right_at_sizes_of_0_and_1_and_with_its_names_untied(s
 def test_the_verifier_accepts_every_tensor_of_a_random_result(seed):
     result = layoutopt.optimize(RandomGraph(seed).build(12), target=TARGETS[seed % 4], deep=True)
     assert result.report.verification.agree
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_examples_of_rewrites_in_a_row_and_among_random_nodes_come_through_right(seed):
+    model = RandomGraph(seed, opset=18, symbolic=False).with_examples(3).build(4)
+    optimise(
+        model, target=layoutopt.Target.load(TARGETS[seed % 4], forms=dict.fromkeys(REWRITTEN, True)), tolerance=1e-3
+    )

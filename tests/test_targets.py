@@ -298,7 +298,7 @@ def test_a_function_of_an_older_opset_is_inlined_where_it_means_the_same():
 def test_the_report_says_that_operators_in_a_function_stay_channels_first():
     (note,) = layoutopt.explain(convolution_in_a_function(18), target="nhwc").notes
     assert "`Layer`" in note and "--inline" in note
-    assert not layoutopt.explain(convolution_in_a_function(18), target="qnn").notes
+    assert "--inline" not in str(layoutopt.explain(convolution_in_a_function(18), target="qnn").notes)
 
 
 def test_a_form_that_takes_a_forbidden_operator_is_refused():

@@ -1,6 +1,6 @@
 """The graph without its Transposes: which node makes each tensor, and which ones read it, through any view."""
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, cast
 
@@ -13,14 +13,16 @@ from layoutopt.choice.prices import transpose_price
 from layoutopt.choice.repertoire import Repertoire
 from layoutopt.choice.space import Likeness, Space
 from layoutopt.choice.views import Views
-from layoutopt.graph.dtypes import element_bytes, sample_bytes
+from layoutopt.graph.dtypes import INDICES, element_bytes, sample_bytes
 from layoutopt.graph.model import Graph, Node, Scope, Value
-from layoutopt.rules.registry import Rules
+from layoutopt.graph.quantisation import codes_behind
+from layoutopt.rules.registry import Rules, is_pointwise
 from layoutopt.rules.signature import Signature
 from layoutopt.targets.target import Target
 from layoutopt.variants import group
 
 LARGE_WEIGHT_BYTES = 1 << 14
+_COMMON = ("MatMul", "Gemm", "Conv", "Reshape", "Squeeze", "Unsqueeze", "Softmax", "LayerNormalization")
 
 
 @dataclass(eq=False, slots=True)
@@ -58,6 +60,7 @@ class Network:
         self._pinned = pinned
         self._batch = batch_size(graph)
         self._spaces: dict[Likeness, Space] = {}
+        self._spaces_by_look: dict[Hashable, Space] = {}
         self._operands: dict[Value | None, tuple[Value | None, Port | None]] = {}
         self._link()
 
@@ -84,16 +87,25 @@ class Network:
     def decision(self, node: Node) -> Decision:
         if decision := self.decisions.get(node):
             return decision
-        ways = [] if node in self._pinned else self.repertoire.ways(node)
-        ways = [way for way in ways if way[1] and self._can_move(node, way[1][0])]
         operands = [self._operands.get(value) or self._describe(value) for value in node.inputs + node.outputs]
-        members = node.members if node.domain == group.DOMAIN else ()  # a call's wrappers cost nothing
-        hidden = [transpose_price(sample_bytes(m.result), self.target) for m in members if m.is_a("Transpose")]
-        like = Likeness(node.op_type, tuple(ways), tuple([port for _, port in operands]), len(node.inputs), sum(hidden))
-        if (space := self._spaces.get(like)) is None:
-            space = self._spaces[like] = Space(like, self.target, self.limits, self._batch)
+        ports = tuple([port for _, port in operands])
+        look = None if node in self._pinned else _look_of(node, ports)
+        if (space := self._spaces_by_look.get(look)) is None:
+            space = self._space(node, ports)
+            if look:
+                self._spaces_by_look[look] = space
         decision = self.decisions[node] = Decision(node, space, [root for root, _ in operands], [space.original])
         return decision
+
+    def _space(self, node: Node, ports: tuple[Port | None, ...]) -> Space:
+        ways = [] if node in self._pinned else self.repertoire.ways(node)
+        ways = [way for way in ways if way[1] and self._can_move(node, way[1][0])]
+        members = node.members if node.domain == group.DOMAIN else ()  # a call's wrappers cost nothing
+        hidden = [transpose_price(sample_bytes(m.result), self.target) for m in members if m.is_a("Transpose")]
+        like = Likeness(node.op_type, tuple(ways), ports, len(node.inputs), sum(hidden))
+        if like not in self._spaces:
+            self._spaces[like] = Space(like, self.target, self.limits, self._batch)
+        return self._spaces[like]
 
     def _describe(self, value: Value | None) -> tuple[Value | None, Port | None]:
         if value is None:
@@ -120,3 +132,22 @@ class Network:
         readers = cast("Mapping[Node, Iterable[int]]", self.flow.succ.get(root, {}))
         decisions = [(self.decision(node), slot) for node, slots in readers.items() for slot in slots]
         return [(decision, slot) for decision, slot in decisions if decision.space.original.storages[slot] is not None]
+
+
+def _look_of(node: Node, ports: tuple[Port | None, ...]) -> Hashable:
+    """All that rules and variants read of a common node, so that repeated layers ask them once. None for others."""
+    if not (node.is_a(*_COMMON) or is_pointwise(node)):
+        return None
+    facts: list[Hashable] = [node.domain, node.op_type, node.attributes.key, len(node.inputs), ports]
+    for value in filter(None, node.inputs + node.outputs):
+        maker, contents = value.producer, value.contents
+        if maker and (maker.op_type == "DequantizeLinear" or (maker.op_type == "Transpose" and _is_special(maker))):
+            return None
+        known = contents is not None and (value.dtype not in INDICES or tuple(contents.flat))
+        facts.append((value.dtype, value.varies, value.weight is None, known))
+    return tuple(facts)
+
+
+def _is_special(transpose: Node) -> bool:
+    """Some variants look through a Transpose for a weight or a dequantiser."""
+    return not transpose.result.varies or codes_behind(transpose.result) is not None

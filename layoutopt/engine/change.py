@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, KeysView
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -89,8 +89,9 @@ class Change:
         return gone
 
     @cached_property
-    def _read(self) -> set[Value | None]:
-        return {*self.equals.values(), *(value for node in self.added for value in node.inputs if value)}
+    def _read(self) -> KeysView[Value]:
+        """In order, as constants are stored in it."""
+        return dict.fromkeys([*self.equals.values(), *(v for node in self.added for v in node.inputs if v)]).keys()
 
     def _stays(self, value: Value | None, gone: dict[Node, None]) -> bool:
         if value is None or value in self.equals:
@@ -140,7 +141,7 @@ class Change:
             for value in node.inputs:
                 readers[value].append(node)
         for value in self._read:
-            if value and value.weight and not value.producer:
+            if value.weight and not value.producer:
                 value.scope.initializers.setdefault(value, value.weight)
         renamed: dict[Value, Value] = {}
         for old, new in sorted(self.equals.items(), key=lambda pair: pair[0] not in self.index.exported):

@@ -5,10 +5,11 @@ Every way to write the variance then comes out as the same polynomial.
 """
 
 from contextlib import suppress
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
+from layoutopt.algebra.polynomials import ONE, UNIT, Polynomial, Term, is_near, is_variance, plus, times
 from layoutopt.algebra.sizes import fixed, product
 from layoutopt.engine import RESHAPES, Array, Node, Value
 from layoutopt.engine.proofs import proven, require, scalar_of
@@ -22,20 +23,7 @@ SPELLED_OUT = (
     "  n = Div(d, s)  g = Mul(n, G)  y = Add(g, B)"
 )
 """For examples, with the axes left open."""
-_MOST_NODES, _MOST_TERMS, _MOST_COEFFICIENTS = 40, 8, 1 << 20
-
-
-class _Term(NamedTuple):
-    """The power of each unknown."""
-
-    x: int = 0
-    mean: int = 0
-    squares: int = 0
-    spread: int = 0
-
-
-_Polynomial: TypeAlias = dict[_Term, Array]
-_ONE, _UNIT = _Term(), np.ones(())
+_MOST_NODES, _MOST_COEFFICIENTS = 40, 1 << 20
 
 
 class Norm(NamedTuple):
@@ -78,20 +66,20 @@ class _Reader:
         self._x, self._shape, self._axes = mean.operand(), shape_of(mean), _axes_of(mean)
         self._kept = tuple(1 if axis in self._axes else size for axis, size in enumerate(self._shape))
         self._epsilon = 0.0
-        self.known: dict[Value, _Polynomial] = {self._x: {_Term(x=1): _UNIT}}
+        self.known: dict[Value, Polynomial] = {self._x: {Term(x=1): UNIT}}
         pending = list(index.readers[self._x])
         while pending and len(self.known) < _MOST_NODES:
             node = pending.pop(0)
             if node.scope is mean.scope and len(node.outputs) == 1 and node.outputs[0] not in self.known:
-                with suppress(NotProvenError), np.errstate(all="ignore"):
+                with suppress(NotProvenError, OverflowError), np.errstate(all="ignore"):
                     self.known[node.result] = self._follow(node)
                     pending += index.readers[node.result]
 
-    def as_norm(self, value: Value, polynomial: _Polynomial) -> Norm | None:
+    def as_norm(self, value: Value, polynomial: Polynomial) -> Norm | None:
         rest = dict(polynomial)
-        gain, centring = rest.pop(_Term(x=1, spread=-1), None), rest.pop(_Term(mean=1, spread=-1), None)
-        shift, ones = rest.pop(_ONE, 0 * _UNIT), np.ones((1,) * len(self._shape))
-        if gain is None or centring is None or rest or value.shape != self._shape or not _is_near(gain, -centring):
+        gain, centring = rest.pop(Term(x=1, spread=-1), None), rest.pop(Term(mean=1, spread=-1), None)
+        shift, ones = rest.pop(ONE, 0 * UNIT), np.ones((1,) * len(self._shape))
+        if gain is None or centring is None or rest or value.shape != self._shape or not is_near(gain, -centring):
             return None
         needed, nodes = {value}, list[Node]()
         for known in reversed(self.known):
@@ -100,25 +88,25 @@ class _Reader:
                 needed.update(filter(None, known.producer.inputs))
         return Norm(self._x, value, self._axes, self._epsilon, gain * ones, shift * ones, tuple(nodes))
 
-    def _follow(self, node: Node) -> _Polynomial:
+    def _follow(self, node: Node) -> Polynomial:
         require(not node.domain, node.input(0))
         first = self._operand(node, 0)
         match node.op_type:
             case "ReduceMean" | "ReduceSum":
                 return self._reduced(node, first)
             case "Add" | "Sub":
-                return _sum(first, _times(self._operand(node, 1), {_ONE: _UNIT if node.op_type == "Add" else -_UNIT}))
+                return plus(first, times(self._operand(node, 1), {ONE: UNIT if node.op_type == "Add" else -UNIT}))
             case "Mul":
-                return _times(first, self._operand(node, 1))
+                return times(first, self._operand(node, 1))
             case "Div":
-                return _times(first, self._power(self._operand(node, 1), -1))
+                return times(first, self._power(self._operand(node, 1), -1))
             case "Neg":
-                return _times(first, {_ONE: -_UNIT})
+                return times(first, {ONE: -UNIT})
             case "Pow" | "Sqrt" | "Reciprocal":
                 return self._power(first, {"Sqrt": 0.5, "Reciprocal": -1}.get(node.op_type, scalar_of(node.input(1))))
             case "Max" | "Relu":  # a variance is below 0 only by rounding
                 others = [self._operand(node, slot) for slot in range(len(node.inputs))]
-                if len(left := list(filter(None, others))) == 1 and _is_variance(left[0]):
+                if len(left := list(filter(None, others))) == 1 and is_variance(left[0]):
                     return left[0]
             case "Identity":
                 return first
@@ -128,10 +116,10 @@ class _Reader:
         require(is_statistic, is_reshaped or is_expanded)
         return first
 
-    def _operand(self, node: Node, slot: int) -> _Polynomial:
+    def _operand(self, node: Node, slot: int) -> Polynomial:
         value = node.operand(slot)
         if value.is_constant and product(fixed(shape_of(node, slot)) or ()) in range(1, _MOST_COEFFICIENTS):
-            found = _sum({_ONE: value.array().astype(np.float64)}, {})
+            found = plus({ONE: value.array().astype(np.float64)}, {})
         else:
             found = proven(self.known.get(value))
         # A statistic without its unit axes may meet only scalars and its like.
@@ -146,55 +134,30 @@ class _Reader:
         sizes = zip(shape, self._kept, self._shape, strict=False)
         return len(shape) == len(self._shape) and all(size in allowed for size, *allowed in sizes)
 
-    def _reduced(self, node: Node, polynomial: _Polynomial) -> _Polynomial:
+    def _reduced(self, node: Node, polynomial: Polynomial) -> Polynomial:
         count = 1 if node.is_a("ReduceMean") else product(self._shape[axis] for axis in self._axes)
         if shape_of(node) != self._shape or _axes_of(node) != self._axes or not isinstance(count, int):
             raise NotProvenError
-        total: _Polynomial = {}
+        total: Polynomial = {}
         for term, number in polynomial.items():
             require(term.x in (0, 1, 2), number.size == 1)
-            mean = _Term(0, term.mean + (term.x == 1), term.squares + (term.x == 2), term.spread)
-            total = _sum(total, {mean: number * count})
+            mean = Term(0, term.mean + (term.x == 1), term.squares + (term.x == 2), term.spread)
+            total = plus(total, {mean: number * count})
         return total
 
-    def _power(self, base: _Polynomial, exponent: float | None) -> _Polynomial:
+    def _power(self, base: Polynomial, exponent: float | None) -> Polynomial:
         if exponent == 2:
-            return _times(base, base)
+            return times(base, base)
         if exponent == -1 and len(base) == 1:
             ((term, number),) = base.items()
-            if term._replace(spread=0) == _ONE:
-                return {_Term(spread=-term.spread): 1 / number}
-        epsilon = base.get(_ONE, 0 * _UNIT)
-        is_spread = epsilon.size == 1 and _is_variance({term: n for term, n in base.items() if term != _ONE})
+            if term._replace(spread=0) == ONE:
+                return {Term(spread=-term.spread): 1 / number}
+        epsilon = base.get(ONE, 0 * UNIT)
+        is_spread = epsilon.size == 1 and is_variance({term: n for term, n in base.items() if term != ONE})
         require(exponent in (0.5, -0.5) and is_spread and epsilon.item() > 0 and self._epsilon in (0, epsilon.item()))
         self._epsilon = epsilon.item()
-        return {_Term(spread=1 if exponent == 0.5 else -1): _UNIT}
+        return {Term(spread=1 if exponent == 0.5 else -1): UNIT}
 
 
 def _long(shape: tuple[object, ...]) -> list[object]:
     return [size for size in shape if size != 1]
-
-
-def _is_near(a: Array, b: Array) -> bool:
-    return bool(np.allclose(a, b, rtol=1e-6, atol=0))
-
-
-def _is_variance(polynomial: _Polynomial) -> bool:
-    variance = {_Term(squares=1): _UNIT, _Term(mean=2): -_UNIT}
-    return polynomial.keys() == variance.keys() and all(_is_near(polynomial[t], n) for t, n in variance.items())
-
-
-def _sum(a: _Polynomial, b: _Polynomial) -> _Polynomial:
-    """Terms that cancel but for the rounding of a constant are dropped."""
-    total = a | {term: a.get(term, 0) + number for term, number in b.items()}
-    gone = {term for term in a.keys() & b.keys() if _is_near(a[term], -b[term])}
-    require(len(total) <= _MOST_TERMS, all(np.isfinite(number).all() for number in total.values()))
-    return {term: np.asarray(n) for term, n in total.items() if term not in gone and (term != _ONE or np.any(n))}
-
-
-def _times(a: _Polynomial, b: _Polynomial) -> _Polynomial:
-    total: _Polynomial = {}
-    for first, number in a.items():
-        for second, factor in b.items():
-            total = _sum(total, {_Term(*map(sum, zip(first, second, strict=True))): number * factor})
-    return total

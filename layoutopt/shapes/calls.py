@@ -8,7 +8,7 @@ from layoutopt.algebra.sizes import Size, symbols_of
 from layoutopt.errors import ModelError
 from layoutopt.files.protos import nested_nodes
 from layoutopt.graph.model import Graph, Node
-from layoutopt.graph.reading import read
+from layoutopt.graph.reading import MAX_DEPTH, read
 from layoutopt.shapes.standard import Facts
 
 
@@ -16,7 +16,7 @@ def body_of(call: Node, graph: Graph) -> Graph | None:
     """The function as a graph, with this call's attributes and with inputs like its operands."""
     key = (call.domain, call.op_type, call.proto.overload if call.proto else "")
     function = next((f for f in graph.functions if (f.domain, f.name, f.overload) == key), None)
-    if function is None:
+    if function is None or len(call.scope.lineage()) > MAX_DEPTH:
         return None
     given = {name: value for name, value in zip(function.input, call.inputs, strict=False) if value}
     model = onnx.ModelProto(ir_version=onnx.IR_VERSION, opset_import=function.opset_import)

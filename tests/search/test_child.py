@@ -13,7 +13,6 @@ import pytest
 from kit import SAMPLES
 
 import layoutopt
-from layoutopt.errors import quoted
 from layoutopt.runtimes.child import Child, Crashed, Raised, Stalled, ending
 
 WATCHED = """
@@ -62,9 +61,3 @@ def test_a_child_outlives_an_error_a_crash_and_a_hang():
 def test_on_windows_a_killed_child_has_another_status(status, is_killed, monkeypatch):
     monkeypatch.setattr(sys, "platform", "win32")
     assert isinstance(ending(status), Stalled) is is_killed
-
-
-@pytest.mark.parametrize(("word", "expected"), [(r"C:\a.onnx", r"C:\a.onnx"), ("a b", '"a b"'), ("a&b\\", '"a&b\\\\"')])
-def test_on_windows_a_word_gets_double_quotes(word, expected, monkeypatch):
-    monkeypatch.setattr(sys, "platform", "win32")
-    assert quoted(word) == expected
