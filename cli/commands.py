@@ -9,7 +9,15 @@ from typing import Any
 import click
 
 from . import summaries
-from .options import choice_options, deep_option, effort_option, interface_options, output_options, sample_options
+from .options import (
+    choice_options,
+    deep_option,
+    effort_option,
+    interface_options,
+    output_options,
+    page_option,
+    sample_options,
+)
 from .terminal import echo, progress, say, table
 
 DIFFERENT = 1
@@ -25,6 +33,8 @@ Runtimes to measure in:
   onnxruntime[:PROVIDER]             time
   openvino, mnn, opencv, tract       time; each needs the extra of its name
   qnn:v73, qnn:v81                   cycles that Qualcomm's compiler estimates for SA8255, SA8797
+  qnn:sm8550, sm8650, sm8750, sm8850, x-elite, x-plus, x2-elite, soc=NUMBER
+                                     what that chip takes, with the cycles of the nearest above
   "command:PROGRAM ARG... {model}"   the number on its last line; lower is better
 """
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
@@ -153,23 +163,36 @@ def verify(a: str, b: str, as_json: bool, quiet: bool, verbose: bool, **options:
 @click.option("--on", metavar="RUNTIME", required=True, help="The runtime to measure in.")
 @effort_option
 @sample_options
+@page_option
 @output_options
-def measure(models: tuple[str, ...], as_json: bool, quiet: bool, verbose: bool, **options: Any) -> None:
-    """Say what each MODEL costs in a runtime, and whether it runs right there.
+def measure(
+    models: tuple[str, ...], page: str | None, as_json: bool, quiet: bool, verbose: bool, **options: Any
+) -> None:
+    """Say what each MODEL costs in a runtime, in which nodes, and what stays on the CPU.
 
     \b
     Examples:
+      layoutopt measure model.onnx --on qnn:sm8650 --report page.html
       layoutopt measure model.onnx out.onnx --on openvino
       layoutopt measure model.onnx out.onnx --on "command:./on-board.sh {model}"
     """
-    with progress(quiet=quiet, verbose=verbose):
-        import layoutopt
+    import layoutopt
 
-        measurement = layoutopt.measure(*models, **options)
-    if as_json:
-        _print_json(measurement.to_dict())
-    elif not quiet:
-        summaries.show_measurement(measurement)
+    def show(measurement: layoutopt.Measurement) -> None:
+        if as_json:
+            _print_json(measurement.to_dict())
+        elif not quiet:
+            summaries.show_measurement(measurement)
+
+    _check_destinations(models[0], None, [page], force=False)
+    try:
+        with progress(quiet=quiet, verbose=verbose):
+            measurement = layoutopt.measure(*models, html=page, **options)
+    except layoutopt.CannotMeasureError as error:
+        if any(row.refused or row.fails_at for row in error.measurement.tried):
+            show(error.measurement)
+        raise
+    show(measurement)
 
 
 @layoutopt_command.command()

@@ -39,6 +39,8 @@ def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return apply
 
 
+page_option = click.option("--report", "page", metavar="FILE.html", help="Also write the report as a page.")
+
 choice_options = _together(
     click.option("--target", metavar="NAME|FILE", help="onnx (default), nchw, nhwc, qnn, or a TOML profile."),
     click.option(
@@ -49,7 +51,7 @@ choice_options = _together(
     ),
     click.option("--inline", is_flag=True, help="Leave no local functions in the result."),
     click.option("--fix-shapes", is_flag=True, help="Make the sizes given with --input-shape the model's own."),
-    click.option("--report", "page", metavar="FILE.html", help="Also write the report as a page."),
+    page_option,
 )
 
 layout_options = _together(

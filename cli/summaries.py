@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 from .terminal import say, table
 
 if TYPE_CHECKING:
-    from layoutopt import Measurement, Report, Verification
+    from layoutopt import Measurement, Reading, Refusal, Report, Verification
+
+_MOST_GROUPS = 8
 
 
 def _figures(report: Report) -> None:
@@ -103,7 +105,35 @@ def show_measurement(measurement: Measurement) -> None:
     for row in measurement.tried:
         if row.problem:
             say(f"  {row.name} {row.problem}", style="dim")
+    for row in measurement.shown:
+        _refused(f"On the CPU in {row.name}:", row.refused_by_kind())
+        _dearest(row)
     _notes(measurement.notes)
+
+
+def _refused(title: str, groups: list[list[Refusal]]) -> None:
+    if groups:
+        say(title, style="yellow")
+        rows = [(len(g), g[0].op_type, (g[0].reason, f"as in {g[0]}", g[0].advice)) for g in groups[:_MOST_GROUPS]]
+        table([("count", "operator", "why, and what to do"), *rows], "><<")
+        if rest := groups[_MOST_GROUPS:]:
+            say(f"And {sum(map(len, rest))} more; --json has them all.", style="dim")
+
+
+def _dearest(row: Reading) -> None:
+    rows = [
+        (
+            f"{sum(node.share for node in group):.0%}",
+            len(group),
+            group[0].op_type,
+            group[0].shape and list(group[0].shape),
+            "added by the runtime" if group[0].is_added else group[0].source or group[0].name,
+        )
+        for group in row.equal_nodes()[:_MOST_GROUPS]
+    ]
+    if rows:
+        say(f"Where the cost goes in {row.name}:")
+        table([("share", "count", "operator", "shape", "the dearest of them"), *rows], ">><<<")
 
 
 def show_verification(verification: Verification) -> None:

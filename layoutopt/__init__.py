@@ -20,7 +20,8 @@ from layoutopt.errors import (
     UsageError,
     printable,
 )
-from layoutopt.report.measurement import Measurement
+from layoutopt.report.measurement import Measurement, Reading
+from layoutopt.report.nodes import Refusal
 from layoutopt.report.report import Report
 from layoutopt.result import Result
 from layoutopt.rules.along_axis import along_axis
@@ -40,6 +41,8 @@ __all__ = [
     "MismatchError",
     "ModelError",
     "OutputError",
+    "Reading",
+    "Refusal",
     "Report",
     "Result",
     "Target",

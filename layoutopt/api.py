@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import get_args
 
 from layoutopt import files, pipeline
@@ -139,10 +140,11 @@ def measure(
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     input_data: Mapping[str, Array] | None = None,
     effort: float | None = None,
+    html: str | os.PathLike[str] | None = None,
 ) -> Measurement:
     """Say what each model costs in a runtime, and whether it runs right there. Models may also come in a list.
 
-    Raises CannotMeasureError if none gets a cost.
+    `html` also gets it as a page. Raises CannotMeasureError if none gets a cost.
     """
     clock, runtime, subjects = Effort(effort), find_runtime(on), list[Subject]()
     for model in [model for given in models for model in (given if isinstance(given, list | tuple) else [given])]:
@@ -151,7 +153,15 @@ def measure(
         subjects.append(Subject(name, source, describe(source.proto, None, None, input_shapes, input_data)))
     if not subjects:
         raise UsageError("there is no model to measure; pass one or more")
-    return survey(subjects, runtime, clock)
+    if html is None:
+        return survey(subjects, runtime, clock)
+    from layoutopt.report.page import render_measurement  # few runs need it
+
+    for subject in subjects:
+        files.check_companions([Path(html)], subject.source)
+    measurement = survey(subjects, runtime, clock)
+    files.write_atomically(Path(html), render_measurement(measurement).encode())
+    return measurement
 
 
 def _load(model: ModelLike) -> Source:

@@ -1,5 +1,7 @@
 """Everything that layoutopt raises on purpose. Each message is one line: the cause, then what to do."""
 
+from typing import Any
+
 
 def printable(text: str) -> str:
     """Line breaks and control characters are spelled out."""
@@ -32,7 +34,11 @@ class CannotVerifyError(LayoutoptError):
 
 
 class CannotMeasureError(LayoutoptError):
-    """A runtime gave no model a cost."""
+    """A runtime gave no model a cost. `measurement` has what it did tell."""
+
+    def __init__(self, message: str, measurement: Any = None) -> None:
+        super().__init__(message)
+        self.measurement = measurement
 
 
 class MismatchError(LayoutoptError):

@@ -37,6 +37,10 @@ class Draft:
         """The model as it came."""
         return Draft(source.proto, [], source)
 
+    def copy(self) -> "Draft":
+        """One whose `proto` may be edited."""
+        return Draft(*self._copy(), self.source)
+
     def to_model(self) -> onnx.ModelProto:
         """A model of its own, with all data inline."""
         model, slots = self._copy()

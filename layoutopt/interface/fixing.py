@@ -10,6 +10,7 @@ from layoutopt.interface import ports
 from layoutopt.interface.quoting import quoted
 
 Shapes = dict[str, tuple[int, ...]]
+_GUESS = 128
 
 
 def settle_shapes(model: onnx.ModelProto, given: Mapping[str, tuple[int, ...]]) -> Shapes:
@@ -41,3 +42,14 @@ def settle_shapes(model: onnx.ModelProto, given: Mapping[str, tuple[int, ...]]) 
             + f"; give its shape with --input-shape {quoted(f'{name}:SIZE,SIZE,...')}"
         )
     return shapes
+
+
+def flags_to_fix(model: onnx.ModelProto, given: Mapping[str, tuple[int, ...]]) -> str | None:
+    """To paste, or None if all sizes are fixed. What was not given is 1 on the first axis, and a guess elsewhere."""
+    defaults, flags = {tensor.name for tensor in model.graph.initializer}, []
+    for name, kind in ports.declared_inputs(model).items():
+        dims = ports.dims_of(name, kind) if kind.HasField("tensor_type") and name not in defaults else ()
+        if dims is None or not all(isinstance(dim, int) for dim in dims):
+            guessed = [dim if isinstance(dim, int) else _GUESS if axis else 1 for axis, dim in enumerate(dims or [""])]
+            flags.append("--input-shape " + quoted(f"{name}:{','.join(map(str, given.get(name, guessed)))}"))
+    return " ".join(["--fix-shapes", *flags]) if flags else None

@@ -4,6 +4,8 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from layoutopt.report.nodes import NodeCost, Place, Refusal, by_kind, grouped
+
 ORIGINAL = "the original"
 
 
@@ -23,6 +25,18 @@ class Reading:
     uncosted: int | None
     problem: str | None
     """Why it has no cost, or is out of the contest."""
+    nodes: tuple[NodeCost, ...] | None = None
+    """The dearest first."""
+    refused: tuple[Refusal, ...] | None = None
+    fails_at: Place | None = None
+
+    def equal_nodes(self) -> list[list[NodeCost]]:
+        """Those of one operator and shape, the dearest group first."""
+        groups = grouped(self.nodes or (), lambda node: (node.op_type, node.shape, node.is_added))
+        return sorted(groups, key=lambda group: -sum(node.share for node in group))
+
+    def refused_by_kind(self) -> list[list[Refusal]]:
+        return by_kind(self.refused or ())
 
 
 @dataclass(frozen=True)
@@ -40,6 +54,11 @@ class Measurement:
         plain: dict[str, Any] = json.loads(json.dumps(asdict(self)))
         return plain
 
+    @property
+    def shown(self) -> tuple[Reading, ...]:
+        """The models whose nodes are worth a look."""
+        return self.tried
+
     def spell(self, cost: float) -> str:
         return f"{cost:,.0f} {self.unit}" if abs(cost) >= 1000 else f"{cost:.4g} {self.unit}"
 
@@ -55,6 +74,10 @@ class Contest(Measurement):
     @property
     def keeps_the_original(self) -> bool:
         return self.winner == ORIGINAL
+
+    @property
+    def shown(self) -> tuple[Reading, ...]:
+        return tuple(row for row in self.tried if row.name in (ORIGINAL, self.winner))
 
     def summary(self) -> str:
         original = self.tried[0]

@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass
 
+import onnx
+
 from layoutopt.graph.model import Node
 
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d+)')
@@ -22,14 +24,13 @@ class Origin:
 
 def origin_of(*nodes: Node | None) -> Origin | None:
     """That of the first node that has one."""
-    return next(filter(None, (_recorded(node) for node in nodes if node)), None)
+    protos = (proto for node in nodes if node for proto in (node.proto, *node.origins) if proto is not None)
+    return next(filter(None, map(_recorded, protos)), None)
 
 
-def _recorded(node: Node) -> Origin | None:
-    if node.proto is None:
-        return None
-    notes = {entry.key: entry.value for entry in node.proto.metadata_props}
-    trace = str(notes.get("pkg.torch.onnx.stack_trace", node.proto.doc_string))
+def _recorded(proto: onnx.NodeProto) -> Origin | None:
+    notes = {entry.key: entry.value for entry in proto.metadata_props}
+    trace = str(notes.get("pkg.torch.onnx.stack_trace", proto.doc_string))
     # Python lists the innermost frame last, and TorchScript first.
     frames = _FRAME.findall(trace)[::-1] or _TORCHSCRIPT_FRAME.findall(trace)
     file, line = next((frame for frame in frames if not _LIBRARY.search(frame[0])), frames[0] if frames else (None, 0))

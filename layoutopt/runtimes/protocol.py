@@ -24,6 +24,29 @@ class Workload:
     folder: Path
     feeds: dict[str, Any]
     outputs: list[str]
+    is_profiled: bool = False
+
+
+class Kernel(NamedTuple):
+    """As the runtime calls it."""
+
+    name: str
+    op_type: str
+
+
+class Reason(NamedTuple):
+    """Why a node stays on the CPU, and what the user can do."""
+
+    reason: str
+    advice: str
+
+
+class Profile(NamedTuple):
+    """What the runtime does not tell is None."""
+
+    costs: dict[Kernel, float] | None = None
+    """In any one unit."""
+    refused: dict[Kernel, Reason] | None = None
 
 
 class Offload(NamedTuple):
@@ -41,6 +64,7 @@ class Session(NamedTuple):
     outputs: list[Any] | None = None
     """None if the runtime shows no values."""
     offload: Offload | None = None
+    profile: Profile = Profile()
 
 
 def timed(run: Callable[[], list[Any]], offload: Offload | None = None) -> Session:
@@ -76,3 +100,7 @@ class Runtime:
     """The built-in ones that are worth a try. `qnn` is the channels-last one that needs no functions."""
     may_use_halves: bool = False
     """Whether it may compute a float32 model in fewer bits, as accelerators do."""
+    has_profile: bool = False
+    """Whether it tells the cost of single nodes."""
+    needs_fixed_sizes: bool = False
+    notes: tuple[str, ...] = ()

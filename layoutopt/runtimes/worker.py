@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from layoutopt.errors import UsageError
 from layoutopt.runtimes.child import Child, Crashed, Raised
-from layoutopt.runtimes.protocol import Offload, RunFailure, Runtime, Session, Workload
+from layoutopt.runtimes.protocol import Offload, Profile, RunFailure, Runtime, Session, Workload
 
 T = TypeVar("T")
 _START_SECONDS = 60
@@ -19,6 +19,7 @@ _OPEN: dict[Path, Session] = {}
 class Loaded(NamedTuple):
     outputs: list[Any] | None
     offload: Offload | None
+    profile: Profile
 
 
 class Worker:
@@ -79,7 +80,7 @@ def _start(runtime: Runtime) -> None:
 
 def _load(runtime: Runtime, workload: Workload) -> Loaded:
     session = _OPEN[workload.folder] = runtime.load(workload)
-    return Loaded(session.outputs, session.offload)
+    return Loaded(session.outputs, session.offload, session.profile)
 
 
 def _cost(folder: Path) -> float:

@@ -1,16 +1,19 @@
 """Where models meet a runtime: each is loaded and checked once, and then they run in turns."""
 
+import itertools
 import shutil
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from layoutopt.files import Draft, scratch_folder
-from layoutopt.runtimes.protocol import Offload, RunFailure, Runtime, Workload
+from layoutopt.report.nodes import Place
+from layoutopt.runtimes.protocol import Offload, Profile, RunFailure, Runtime, Workload
 from layoutopt.runtimes.worker import Worker
+from layoutopt.search.legend import Legend
 from layoutopt.search.margins import is_lopsided, is_steady
 from layoutopt.search.samples import Sample
 
@@ -28,6 +31,9 @@ class Entrant:
     outputs: list[Any] | None = None
     offload: Offload | None = None
     problem: str | None = None
+    legend: Legend | None = None
+    profile: Profile = field(default_factory=Profile)
+    fails_at: Place | None = None
     seconds_to_load: float = 0
     seconds_to_run: float = 0
 
@@ -52,18 +58,27 @@ class Arena:
     def __init__(self, runtime: Runtime, folder: Path, time_limit: float) -> None:
         self.runtime, self.worker = runtime, Worker(runtime, folder, time_limit)
         self.entrants: list[Entrant] = []
-        self._folder = folder
+        self._folder, self._numbers = folder, itertools.count()
 
-    def enter(self, name: str, model: Draft | Path, sample: Sample) -> Entrant:
-        """Whatever the model does to the runtime ends up in `problem`."""
-        folder = self._folder / str(len(self.entrants))
-        path = model if isinstance(model, Path) else folder / "model.onnx"
-        entrant = Entrant(name, model, Workload(path, folder, sample.feeds, sample.names))
-        self.entrants.append(entrant)
+    def enter(self, name: str, model: Draft | Path, sample: Sample, legend: Legend | None = None) -> Entrant:
+        """Whatever the model does to the runtime ends up in `problem`. With a legend, its nodes are profiled."""
+        self.entrants.append(self.warm_up(name, model, sample, legend))
+        return self.entrants[-1]
+
+    def try_out(self, model: Draft) -> Entrant:
+        """Only for an estimate, which needs no data."""
+        self.retire(entrant := self.warm_up("a part", model, Sample([])))
+        return entrant
+
+    def warm_up(self, name: str, model: Draft | Path, sample: Sample, legend: Legend | None = None) -> Entrant:
+        """Loads and checks a model without listing it."""
+        folder = self._folder / str(next(self._numbers))
+        path = model if isinstance(model, Path) and not legend else folder / "model.onnx"
+        entrant = Entrant(name, model, Workload(path, folder, sample.feeds, sample.names, bool(legend)), legend=legend)
         self._stage(entrant)
         try:
             start = time.monotonic()
-            entrant.outputs, entrant.offload = self.worker.load(entrant.workload)
+            entrant.outputs, entrant.offload, entrant.profile = self.worker.load(entrant.workload)
             loaded = time.monotonic()
             entrant.cost = self.worker.cost(entrant.workload)
             entrant.seconds_to_load, entrant.seconds_to_run = loaded - start, time.monotonic() - loaded
@@ -112,8 +127,9 @@ class Arena:
 
     def _stage(self, entrant: Entrant) -> None:
         entrant.workload.folder.mkdir(exist_ok=True)
-        if isinstance(entrant.model, Draft) and not entrant.workload.model.exists():
-            entrant.model.save_for_now(entrant.workload.model)
+        model = entrant.legend.draft if entrant.legend else entrant.model
+        if isinstance(model, Draft) and not entrant.workload.model.exists():
+            model.save_for_now(entrant.workload.model)
 
 
 @contextmanager

@@ -9,13 +9,16 @@ from layoutopt import pipeline
 from layoutopt.errors import UsageError
 from layoutopt.files import Draft, Source
 from layoutopt.graph.writing import write
+from layoutopt.interface.fixing import flags_to_fix
 from layoutopt.pipeline import Options, Outcome
 from layoutopt.report.measurement import ORIGINAL, Contest
 from layoutopt.result import draft_of
 from layoutopt.runtimes.protocol import Runtime
 from layoutopt.search.arena import Arena, Entrant, arena_for
 from layoutopt.search.contestants import Attempt, Climb, Contestant
+from layoutopt.search.culprit import blame
 from layoutopt.search.effort import Effort
+from layoutopt.search.legend import Legend
 from layoutopt.search.readings import measurement_of
 from layoutopt.search.referee import Referee
 from layoutopt.search.samples import draw_sample
@@ -42,6 +45,10 @@ def hold_contest(
     source: Source, unchanged: Options, targets: Sequence[Target], runtime: Runtime, effort: Effort, check: Check
 ) -> Decision:
     """`unchanged` gives the original with the interface asked for. `check` verifies a result that is about to win."""
+    interface = unchanged.interface
+    flags = flags_to_fix(source.proto, interface.sample_shapes)
+    if runtime.needs_fixed_sizes and flags and not interface.fix_shapes:
+        raise UsageError(f"{runtime.name} takes fixed sizes only; add {flags}, with the sizes that you use")
     climb = Climb(unchanged, targets, is_thorough=runtime.method == "estimate")  # Small gains take exact costs.
     with arena_for(runtime, effort.time_limit) as arena:
         search = _Search(source, unchanged, arena, effort)
@@ -56,7 +63,8 @@ class _Search:
         outcome = pipeline.run(source, unchanged)
         self._sample = draw_sample(source, unchanged.interface, arena.runtime)
         self._notes = list(self._sample.notes)
-        self._original = arena.enter(ORIGINAL, draft_of(source, unchanged, outcome), self._sample)
+        self._users_graph = pipeline.read_graph(source, unchanged)
+        self._original = self._enter(ORIGINAL, draft_of(source, unchanged, outcome), outcome)
         self._referee = Referee(arena, self._original, effort)
         self._results = {self._original: (unchanged, outcome)}
         self._seen = {write(outcome.graph).fingerprint(): self._original}
@@ -114,11 +122,18 @@ class _Search:
         if known := self._seen.get(fingerprint := draft.fingerprint()):
             log.debug("%s gives the same model as %s", contestant.attempt.name, known.name)
             return known, False
-        entrant = self._seen[fingerprint] = self._arena.enter(contestant.attempt.name, draft, self._sample)
+        entrant = self._seen[fingerprint] = self._enter(contestant.attempt.name, draft, contestant.outcome)
         self._results[entrant] = contestant.attempt.options, contestant.outcome
         return entrant, True
 
+    def _enter(self, name: str, draft: Draft, outcome: Outcome) -> Entrant:
+        has_profile = self._arena.runtime.has_profile
+        legend = Legend(draft, outcome.graph, self._users_graph, outcome.sites.values()) if has_profile else None
+        return self._arena.enter(name, draft, self._sample, legend)
+
     def decide(self, check: Check) -> Decision:
+        if all(entrant.cost is None for entrant in self._arena.entrants):
+            blame(self._original, self._arena, self._effort)
         measurement_of(self._arena)  # fails early if nothing has a cost
         winner, verification = self._verified_winner(check)
         measurement = measurement_of(self._arena, self._notes)

@@ -17,13 +17,16 @@ _CAVEATS = {
 def measurement_of(arena: Arena, notes: Iterable[str] = ()) -> Measurement:
     """Raises CannotMeasureError if no model has a cost."""
     runtime, first = arena.runtime, arena.entrants[0]
-    if all(entrant.cost is None for entrant in arena.entrants):
-        raise CannotMeasureError(f"no model gets a cost in {runtime.name}: {first.name} {first.problem}")
     readings = tuple(
         _reading(entrant, first.cost if _are_alike(arena, entrant, first) else None) for entrant in arena.entrants
     )
     shapes = {name: value.shape for name, value in first.workload.feeds.items() if isinstance(value, np.ndarray)}
-    return Measurement(runtime.name, runtime.unit, readings, shapes, tuple(dict.fromkeys([*_caveats(arena), *notes])))
+    notes = dict.fromkeys([*_caveats(arena), *runtime.notes, *notes])
+    measurement = Measurement(runtime.name, runtime.unit, readings, shapes, tuple(notes))
+    if all(entrant.cost is None for entrant in arena.entrants):
+        cause = f"no model gets a cost in {runtime.name}: {first.name} {readings[0].problem}"
+        raise CannotMeasureError(cause, measurement)
+    return measurement
 
 
 def _are_alike(arena: Arena, one: Entrant, other: Entrant) -> bool:
@@ -31,7 +34,7 @@ def _are_alike(arena: Arena, one: Entrant, other: Entrant) -> bool:
 
 
 def _reading(entrant: Entrant, first_cost: float | None) -> Reading:
-    cost, offload = entrant.cost, entrant.offload
+    cost, offload, legend, (kernels, refused) = entrant.cost, entrant.offload, entrant.legend, entrant.profile
     return Reading(
         name=entrant.name,
         cost=cost,
@@ -41,7 +44,10 @@ def _reading(entrant: Entrant, first_cost: float | None) -> Reading:
         on_cpu=offload.on_cpu if offload else None,
         partitions=offload.partitions if offload else None,
         uncosted=offload.uncosted if offload else None,
-        problem=entrant.problem,
+        problem=legend.in_users_words(entrant.problem) if legend and entrant.problem else entrant.problem,
+        nodes=legend.costs(kernels, cost) if legend and kernels and cost is not None else None,
+        refused=legend.refusals(refused) if legend and refused is not None else None,
+        fails_at=entrant.fails_at,
     )
 
 

@@ -2,21 +2,28 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from layoutopt.errors import ModelError
 from layoutopt.files import Draft, Source
 from layoutopt.files.reading import is_binary
 from layoutopt.interface import Interface, ports
+from layoutopt.interface.fixing import flags_to_fix
+from layoutopt.pipeline import Options, read_graph
 from layoutopt.report.measurement import Measurement
 from layoutopt.runtimes.protocol import Runtime
 from layoutopt.search.arena import Arena, Dropout, Pace, arena_for
+from layoutopt.search.culprit import blame
 from layoutopt.search.effort import Effort
+from layoutopt.search.legend import Legend
 from layoutopt.search.readings import measurement_of
 from layoutopt.search.samples import draw_sample
+from layoutopt.targets.target import Target
 
 log = logging.getLogger(__name__)
 _ROUNDS, _SECONDS_EACH = 7, 0.5
@@ -35,12 +42,23 @@ def survey(subjects: Sequence[Subject], runtime: Runtime, effort: Effort) -> Mea
             log.info("measuring %s", name, extra={"progress": index / (len(subjects) + 1)})
             first_feeds = arena.entrants[0].workload.feeds if index else {}
             sample = draw_sample(source, _at_the_same_sizes(interface, source, first_feeds), runtime)
-            entrant = arena.enter(name, _as_given(source), sample)
+            legend = _legend_of(source, interface) if runtime.has_profile else None
+            entrant = arena.enter(name, _as_given(source), sample, legend)
+            blame(entrant, arena, effort)
             entrant.outputs = None
             notes += sample.notes
+            if runtime.needs_fixed_sizes and (flags := flags_to_fix(source.proto, interface.sample_shapes)):
+                notes.append(f"{name} has symbolic sizes, and this NPU takes fixed ones only; optimise it with {flags}")
         log.info("running the models in turns", extra={"progress": len(subjects) / (len(subjects) + 1)})
         _race_all(arena, effort)
         return measurement_of(arena, notes)
+
+
+def _legend_of(source: Source, interface: Interface) -> Legend | None:
+    """None for a model that we cannot read, which the runtime may still run."""
+    with suppress(ModelError):
+        return Legend(Draft.of(source), read_graph(source, Options(Target(), interface=interface)))
+    return None
 
 
 def _as_given(source: Source) -> Draft | Path:

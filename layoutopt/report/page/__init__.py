@@ -3,10 +3,12 @@
 from importlib import resources
 
 from layoutopt.graph.model import Graph
+from layoutopt.report.measurement import Measurement
 from layoutopt.report.page import sections
-from layoutopt.report.page.chart import chart
+from layoutopt.report.page.chart import bars, chart
+from layoutopt.report.page.costs import costs
 from layoutopt.report.page.drawing import draw
-from layoutopt.report.page.markup import Markup, lines, tag
+from layoutopt.report.page.markup import Markup, lines, prose, tag
 from layoutopt.report.page.steps import steps_after, steps_before
 from layoutopt.report.report import Report
 
@@ -23,14 +25,14 @@ _READING_AID = (
 
 def render_page(title: str, original: Graph, optimised: Graph, report: Report) -> str:
     """Both graphs must have their shapes inferred."""
-    style = Markup(resources.files(__name__).joinpath("style.css").read_text(encoding="utf-8"))
-    head = lines(_PROLOGUE, tag("title", f"{title} · layoutopt"), tag("style", style))
-    body = lines(
+    return _page(
+        title,
         sections.header(title, report),
         sections.figures(report),
         sections.verdict(report),
         sections.notes(report),
         chart(report.measurement),
+        costs(report.measurement) if report.measurement else "",
         sections.forms(report),
         tag("h2", "The graph"),
         draw(steps_before(original, optimised), steps_after(original, optimised, report), report),
@@ -39,4 +41,20 @@ def render_page(title: str, original: Graph, optimised: Graph, report: Report) -
         sections.hints(report),
         tag("footer", f"Made by layoutopt in {report.seconds:.1f} s.", class_="small"),
     )
-    return f"<!DOCTYPE html>\n{tag('html', tag('head', head), tag('body', body), lang='en')}\n"
+
+
+def render_measurement(measurement: Measurement) -> str:
+    title = ", ".join(row.name for row in measurement.tried)
+    return _page(
+        title,
+        tag("header", tag("h1", title), tag("p", "Measured in ", tag("code", measurement.runtime), ".")),
+        bars(measurement),
+        tag("ul", *(tag("li", prose(f"Note: {note}")) for note in measurement.notes)),
+        costs(measurement),
+    )
+
+
+def _page(title: str, *parts: str) -> str:
+    style = Markup(resources.files(__name__).joinpath("style.css").read_text(encoding="utf-8"))
+    head = lines(_PROLOGUE, tag("title", f"{title} · layoutopt"), tag("style", style))
+    return f"<!DOCTYPE html>\n{tag('html', tag('head', head), tag('body', lines(*parts)), lang='en')}\n"

@@ -44,7 +44,7 @@ def notes(report: Report) -> Markup:
 
 def forms(report: Report) -> Markup:
     rows = [(f"{form.count:,}", tag("code", form.name), form.description) for form in report.forms]
-    return lines(tag("h2", "Forms applied"), _table("forms", ("count", "family", "what"), rows)) if rows else joined()
+    return lines(tag("h2", "Forms applied"), table("forms", ("count", "family", "what"), rows)) if rows else joined()
 
 
 def reasons(report: Report) -> Markup:
@@ -54,8 +54,8 @@ def reasons(report: Report) -> Markup:
     )
     return lines(
         tag("h2", "Why Transposes remain"),
-        _table("reasons", headings, real) if real else tag("p", "No Transpose remains."),
-        lines(tag("h2", "Wrappers"), _table("reasons", headings, wrappers)) if wrappers else "",
+        table("reasons", headings, real) if real else tag("p", "No Transpose remains."),
+        lines(tag("h2", "Wrappers"), table("reasons", headings, wrappers)) if wrappers else "",
     )
 
 
@@ -67,11 +67,11 @@ def _reason(count: int, size: int, entry: Remaining) -> Sequence[str]:
 
 def hints(report: Report) -> Markup:
     rows = [(f"{h.transposes:,}", f"{h.bytes:,}", tag("code", h.change), h.condition) for h in report.hints]
-    table = _table("hints", ("would remain", "bytes", "with", "when"), rows)
-    return lines(tag("h2", "What would help"), table) if rows else joined()
+    listed = table("hints", ("would remain", "bytes", "with", "when"), rows)
+    return lines(tag("h2", "What would help"), listed) if rows else joined()
 
 
-def _table(kind: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Markup:
+def table(kind: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Markup:
     head = tag("thead", tag("tr", *(tag("th", heading) for heading in headings)))
     body = tag("tbody", lines(*(tag("tr", *(tag("td", cell) for cell in row)) for row in rows[:MAX_ROWS])))
     return joined(tag("table", head, body, class_=kind), _omitted(len(rows), "row"))

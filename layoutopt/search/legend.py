@@ -1,0 +1,79 @@
+"""Tells which of the user's nodes a runtime's kernel stands for.
+
+Runtimes decorate, join and invent names. So each node is staged under a label that can be found again in any of those.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+
+from layoutopt.files import Draft
+from layoutopt.graph.model import Graph, Node
+from layoutopt.report.figures import Site
+from layoutopt.report.nodes import NodeCost, Refusal, place_of
+from layoutopt.runtimes.protocol import Kernel, Reason
+
+_LABEL = re.compile(r"lo(\d+)x")
+_LAYOUT_SUFFIX = re.compile(r"(_token_\d+|_nchwc|_bn|_mul)+$")
+
+
+class Legend:
+    def __init__(self, draft: Draft, graph: Graph, original: Graph | None = None, sites: Iterable[Site] = ()) -> None:
+        """`draft` is the written form of `graph`, which was made from `original` by rewriting these `sites`."""
+        self.graph, self.draft = graph, draft.copy()
+        self._makers = _makers(graph)
+        self._users_nodes = _makers(original or graph)
+        self._labelled: list[Node | None] = []
+        for node in self.draft.proto.graph.node:
+            node.name = f"lo{len(self._labelled)}x"
+            self._labelled.append(self._makers.get(next(filter(None, node.output), "")))
+        self._forms: defaultdict[int, dict[str, None]] = defaultdict(dict)
+        for site in (site for site in sites if site.is_applied):
+            for origin in site.origins:
+                self._forms[id(origin)][site.family] = None
+
+    def node_in(self, text: str) -> Node | None:
+        """Of several that were fused, the first. A few kernels are named after their result instead."""
+        if (label := _LABEL.search(text)) and int(label[1]) < len(self._labelled):
+            return self._labelled[int(label[1])]
+        return self._makers.get(text) or self._makers.get(_LAYOUT_SUFFIX.sub("", text))
+
+    def in_users_words(self, text: str) -> str:
+        def name(label: re.Match[str]) -> str:
+            return place_of(self.users_node(node)).name if (node := self.node_in(label[0])) else label[0]
+
+        return _LABEL.sub(name, text)
+
+    def users_node(self, node: Node) -> Node:
+        outputs = node.origins[0].output if node.origins else ()
+        return self._users_nodes.get(next(filter(None, outputs), ""), node)
+
+    def costs(self, kernels: Mapping[Kernel, float], total: float) -> tuple[NodeCost, ...]:
+        """The dearest first. They add up to `total`."""
+        merged: Counter[Node | Kernel] = Counter()
+        for kernel, cost in kernels.items():
+            node = self.node_in(kernel.name)
+            merged[self.users_node(node) if node else kernel] += cost  # type: ignore[assignment]  # counts floats
+        whole = sum(merged.values())
+        return tuple(self._cost(what, part / whole, total) for what, part in merged.most_common() if part > 0)
+
+    def _cost(self, what: Node | Kernel, share: float, total: float) -> NodeCost:
+        if isinstance(what, Kernel):
+            return NodeCost(what.name, what.op_type, None, None, share * total, share, is_added=True)
+        forms = tuple(self._forms[id(what.origins[0])]) if what.origins else ()
+        return NodeCost(**vars(place_of(what)), cost=share * total, share=share, forms=forms)
+
+    def refusals(self, reasons: Mapping[Kernel, Reason]) -> tuple[Refusal, ...]:
+        found: dict[Node | Kernel, Refusal] = {}
+        for kernel, (reason, advice) in reasons.items():
+            reason = self.in_users_words(reason)
+            if node := self.node_in(kernel.name):
+                own = self.users_node(node)
+                found.setdefault(own, Refusal(**vars(place_of(own)), reason=reason, advice=advice))
+            else:
+                found[kernel] = Refusal(kernel.name, kernel.op_type, None, None, reason, advice)
+        return tuple(found.values())
+
+
+def _makers(graph: Graph) -> dict[str, Node]:
+    return {value.name: node for node in graph.main.nodes for value in node.outputs if value}
