@@ -100,7 +100,7 @@ def optimize(
     if as_json:
         _print_json(result.report.to_dict())
     elif not quiet:
-        summaries.show_result(result.report, output, time.perf_counter() - start)
+        summaries.show_result(result.report, model, output, time.perf_counter() - start)
 
 
 @layoutopt_command.command(epilog=TARGETS)

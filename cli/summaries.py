@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+import shlex
+import subprocess
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -11,17 +14,35 @@ if TYPE_CHECKING:
     from layoutopt import Measurement, Reading, Refusal, Report, Verification
 
 _MOST_GROUPS = 8
+_join = subprocess.list2cmdline if os.name == "nt" else shlex.join
 
 
 def _figures(report: Report) -> None:
+    """On an NPU the forms and what stays off it matter more than the Transposes, and so come first."""
+    if report.flags_to_fix:
+        advice = f"add {report.flags_to_fix}, with the sizes that you use"
+        say(f"This NPU takes fixed sizes only, and the model has symbolic ones: {advice}.", style="yellow")
     purpose = f"chosen by {report.measurement.runtime}" if report.measurement else f"for {report.runtime}"
     say(f"Target {report.target}: {purpose}")
+    for part in (_forms, _transposes) if report.check_with else (_transposes, _forms):
+        part(report)
+    _notes(report.notes)
+
+
+def _transposes(report: Report) -> None:
     table([("", "before", "after"), *report.figures()], "<>>")
     for remark in report.remarks():
         say(remark)
+
+
+def _forms(report: Report) -> None:
     if report.forms:
         table([("count", "form", ""), *((form.count, form.name, form.description) for form in report.forms)], "><<")
-    _notes(report.notes)
+    if report.measurement:
+        return
+    _refused("Expected on the CPU:" if report.check_with else "Beyond the target's limits:", report.refused_by_kind())
+    if report.check_with and not report.refused and not report.flags_to_fix:
+        say("The profile expects no node on the CPU.")
 
 
 def _notes(notes: Iterable[str]) -> None:
@@ -45,7 +66,7 @@ def _verdict(verification: Verification) -> None:
     _notes(verification.notes)
 
 
-def show_result(report: Report, output: str, seconds: float) -> None:
+def show_result(report: Report, model: str, output: str, seconds: float) -> None:
     _figures(report)
     if contest := report.measurement:
         show_measurement(contest)
@@ -55,6 +76,9 @@ def show_result(report: Report, output: str, seconds: float) -> None:
     else:
         say("Not checked, as --no-verify asks.", style="yellow")
     say(f"Wrote {output} in {seconds:.1f} s.")
+    if report.check_with and not contest:
+        command = ["layoutopt", "measure", model, output, "--on", report.check_with]
+        say(f"Nothing was compiled. This compiles both models: {_join(command)}", style="cyan")
     _hints(report, "Hint: ", most=1)
     if not report.hints and not contest and report.after.net_transposes:
         say("`layoutopt explain` says why the others stay, and what would help.")

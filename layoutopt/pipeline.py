@@ -16,6 +16,7 @@ from layoutopt.passes.interface import change_layouts, fix_inputs, fix_outputs, 
 from layoutopt.passes.layouts import choose_layouts, choose_with_groups
 from layoutopt.passes.limits import note_breaches, note_obstacles, refuse_forbidden
 from layoutopt.passes.loops import turn_loop_states
+from layoutopt.passes.opsets import lower_opset
 from layoutopt.passes.rewriting import rewrites
 from layoutopt.passes.runner import Fact, Options, Pass, Work, until_stable
 from layoutopt.passes.sharing import share_constants
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 PASSES = [
     Pass(count_before),
     Pass(open_functions, needs=Fact.NOTHING),
+    Pass(lower_opset, needs=Fact.NOTHING),
     Pass(note_obstacles, needs=Fact.NOTHING),
     Pass(read_wrappers),
     Pass(change_layouts),

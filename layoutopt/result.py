@@ -15,6 +15,7 @@ from layoutopt.algebra.sizes import fixed, sample
 from layoutopt.files import Draft, Source
 from layoutopt.graph.model import Value
 from layoutopt.graph.writing import write
+from layoutopt.interface.fixing import flags_to_fix
 from layoutopt.pipeline import Options, Outcome
 from layoutopt.report.growth import growth_notes
 from layoutopt.report.report import Applied, FileBytes, Report
@@ -93,6 +94,7 @@ def _report_on(outcome: Outcome, options: Options, draft: Draft) -> Report:
     inputs = [value for value, _ in main.inputs if not value.weight]
     old_size, new_size = draft.source.file_bytes or Draft.of(draft.source).estimated_bytes(), draft.estimated_bytes()
     implied, implied_bytes = outcome.implied
+    needs_fixing = target.fixed_sizes and not interface.fix_shapes
     return Report(
         target=target.name,
         runtime=target.runtime,
@@ -111,6 +113,9 @@ def _report_on(outcome: Outcome, options: Options, draft: Draft) -> Report:
         seconds=0,
         file_bytes=FileBytes(old_size, new_size),
         forms=tuple(Applied(name, count, FAMILIES[name].description) for name, count in outcome.forms.most_common()),
+        refused=tuple(outcome.refused),
+        flags_to_fix=flags_to_fix(draft.source.proto, interface.sample_shapes) if needs_fixing else None,
+        check_with=target.check_with or None,
     )
 
 

@@ -12,10 +12,11 @@ from onnx import TensorProto, helper, numpy_helper
 
 from layoutopt import Target
 from layoutopt.targets.forms import SWITCHES
+from layoutopt.targets.operators import standard_operators
 
 TENSOR = re.compile(r"(\w+)(?::(\w+))?\[([^\]]*)\]")
 STATEMENT = re.compile(r"((?:\w+, )*\w+) = (\w+)(<.*?>(?=\())?\((.*?)\)")
-OPERAND = re.compile(r"\[(?:[^\[\]]|\[[^\]]*\])*\]|[^, ]+")
+OPERAND = re.compile(r"\[\S*\]|[^, ]+")
 WORDS = {
     "auto_pad": ["SAME_UPPER", "SAME_LOWER", "VALID"],
     "approximate": ["tanh"],
@@ -45,6 +46,11 @@ class Example:
         forms = {name: name == rewrite.family.name for name in SWITCHES}
         limits = {key: int(value) for key, value in self.settings.items() if key.startswith("max_")}
         forbidden = self.settings["forbid"].split(",") if "forbid" in self.settings else []
+        for entry in filter(None, self.settings.get("refuse", "").split(",")):
+            name, attribute = entry.split(".")
+            limits.setdefault("operators", dict.fromkeys(standard_operators(), True))
+            terms = limits["operators"][name] if limits["operators"][name] is not True else {}
+            limits["operators"][name] = terms | {attribute: [int(attribute == "dilations")]}
         return Target.load(self.settings.get("base", "nchw"), forms=forms, forbidden=forbidden, **limits)
 
     def model(self):

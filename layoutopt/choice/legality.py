@@ -20,7 +20,8 @@ def limits_for(graph: Graph, target: Target) -> Limits:
     values += [value for scope in graph.main.scopes() for value, _ in scope.outputs]
     highest = max([len(value.shape) for value in values if value and value.shape], default=0)
     max_rank = min(highest, target.max_rank or highest)
-    return Limits(graph.opset, max_rank, target.channels_last, target.last_axis, target.forbidden)
+    support = target.support(graph.opset)
+    return Limits(graph.opset, max_rank, target.channels_last, target.last_axis, target.forbidden, support)
 
 
 def batch_size(graph: Graph) -> Size | None:

@@ -98,7 +98,8 @@ class Network:
         return decision
 
     def _space(self, node: Node, ports: tuple[Port | None, ...]) -> Space:
-        ways = [] if node in self._pinned else self.repertoire.ways(node)
+        is_free = node not in self._pinned and all(map(self.limits.support.reshapes, filter(None, node.outputs)))
+        ways = self.repertoire.ways(node) if is_free else []
         ways = [way for way in ways if way[1] and self._can_move(node, way[1][0])]
         members = node.members if node.domain == group.DOMAIN else ()  # a call's wrappers cost nothing
         hidden = [transpose_price(sample_bytes(m.result), self.target) for m in members if m.is_a("Transpose")]

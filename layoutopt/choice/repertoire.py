@@ -25,7 +25,7 @@ class Repertoire:
         self.bargain_types: set[str] = set()
         """The operators that may be worth rewriting for their own sake."""
         for name, variant in offers:
-            is_legal = target.forbidden.isdisjoint({*variant.introduces} - {name})
+            is_legal = all(map(limits.support.ways, {*variant.introduces} - {name}))
             if is_legal and (variant.family is None or target.uses(variant.family.name)):
                 self._variants.setdefault(name, []).append(variant)
                 if cost_of(variant, target) < 0 or name.startswith(group.DOMAIN):

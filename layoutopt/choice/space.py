@@ -109,7 +109,9 @@ class Space:
 
     def _build(self, frame: Frame, layout: Layout) -> Candidate | None:
         ports, variant = self._node.ports, self._variants[frame]
-        changed = legality.operand_storages(frame, layout, ports, self._limits.max_rank)
+        op_types = variant.introduces if variant else (self._node.op_type,)
+        max_rank = min([self._limits.max_rank, *map(self._limits.support.rank_limit, op_types)])
+        changed = legality.operand_storages(frame, layout, ports, max_rank)
         data = {slot: port.shape for slot in frame.operands if (port := ports[slot]) and not port.is_constant}
         moves_batch = any(legality.moves_batch(data[s], frame.order(s, layout), self._batch) for s in data)
         if changed is None or (moves_batch and not self._target.move_batch_axis):

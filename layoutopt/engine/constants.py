@@ -1,16 +1,19 @@
 """The constants that a rewrite writes: literals that must survive their type, and weights that are computed late."""
 
+import logging
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 from layoutopt.algebra.sizes import fixed
 from layoutopt.engine.proofs import require
-from layoutopt.files import Weight
+from layoutopt.files import Source, Weight
 from layoutopt.graph.dtypes import FLOATS
-from layoutopt.graph.model import RESHAPES, Array, Node, Value
+from layoutopt.graph.model import RESHAPES, Array, Graph, Node, Value
+from layoutopt.runtimes.reference import REFERENCE, RunError
 
+log = logging.getLogger(__name__)
 _FOLDED = ("Add", "Sub", "Mul", "Div", "Neg", "Sqrt", "MatMul", "ReduceSum", "Concat", "Gather", "Slice", "Pad")
 
 
@@ -66,3 +69,24 @@ def _evaluated(node: Node, first: Array, opset: int) -> Array:
     feeds = {name: value.array() for name, value in zip(names[1:], node.inputs[1:], strict=True) if value}
     (result,) = ReferenceEvaluator(proto, opsets={"": opset}).run(None, {names[0]: first, **feeds})
     return np.asarray(result, first.dtype)
+
+
+def evaluate(candidates: list[Node], values: list[Value], graph: Graph) -> list[Array]:
+    """Runs those of the nodes that the values need. Gives nothing if onnxruntime cannot."""
+    needed, nodes = set(values), []
+    for node in reversed(candidates):
+        if len(node.outputs) == 1 and node.outputs[0] in needed and not node.result.is_constant:
+            needed.update(filter(None, node.inputs))
+            proto = helper.make_node(node.op_type, [v.name if v else "" for v in node.inputs], [node.result.name])
+            proto.attribute.extend(node.attributes.protos)
+            nodes.append(proto)
+    constants = [numpy_helper.from_array(value.array(), value.name) for value in needed if value.is_constant]
+    outputs = [helper.make_empty_tensor_value_info(value.name) for value in values]
+    part = helper.make_graph(nodes[::-1], "constants", [], outputs, constants)
+    opsets = [helper.make_opsetid("", graph.opset)]
+    model = helper.make_model(part, opset_imports=opsets, ir_version=max(4, graph.source.proto.ir_version))
+    try:
+        return REFERENCE.load(Source(model)).run({})
+    except RunError as error:
+        log.debug("constants are left to be computed at run time: %s", error)
+        return []

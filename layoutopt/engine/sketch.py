@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from layoutopt.algebra.sizes import Shape, fixed
-from layoutopt.engine.constants import folded, literal, require_as_attribute, stored
+from layoutopt.engine.constants import evaluate, folded, literal, require_as_attribute, stored
 from layoutopt.engine.proofs import known_shape, length, proven, rank, require
 from layoutopt.files import Weight
 from layoutopt.graph.attributes import NO_ATTRIBUTES, Attributes
@@ -31,6 +31,7 @@ class Sketch(Builder):
         self.nodes: list[Node] = []
         self.twins: dict[Node, Node] = {}
         """For each node that `like` made, the old one."""
+        self._graph = graph
         self._infer = partial(infer_node, graph, rules)
 
     def __getattr__(self, op_type: str) -> Callable[..., Value]:
@@ -75,11 +76,21 @@ class Sketch(Builder):
         weight = stored(constant).mapped(lambda old: step(old).astype(old.dtype).reshape(sizes or old.shape), sizes)
         return self.weight("layoutopt_weight", weight)
 
+    def computed(self, value: Value) -> Array:
+        """What onnxruntime makes of one new node on constants."""
+        node = proven(value.producer)
+        for slot, operand in enumerate(filter(None, node.inputs)):
+            operand.name = f"layoutopt_constant_{slot}"
+        return proven(next(iter(evaluate([node], [value], self._graph)), None))
+
     def like(self, node: Node, *inputs: Any, **changes: Any) -> Value:
         """The same operator, with its leading inputs and some attributes changed. None drops one of either."""
         first = next((each.dtype for each in inputs if isinstance(each, Value)), None)
         values = [None if each is None else self.operand(each, first) for each in inputs]
-        return self.twin(node, [*values, *node.inputs[len(values) :]], _attributes(node.attributes, changes, values))[0]
+        values += node.inputs[len(values) :]
+        while values and values[-1] is None:
+            values.pop()
+        return self.twin(node, values, _attributes(node.attributes, changes, values))[0]
 
     def twin(self, node: Node, inputs: Sequence[Value | None], attributes: Attributes | None = None) -> list[Value]:
         """All results of the same operator on these inputs."""
@@ -117,11 +128,21 @@ class Sketch(Builder):
         steps = None if step == 1 else [step]
         return self.Slice(value, starts=[start], ends=[end], axes=[axis % rank(value)], steps=steps)
 
-    def padded(self, value: Value, axis: int, before: int, after: int) -> Value:
-        """With zeros."""
+    def padded(self, value: Value, axis: int, before: int, after: int, filler: float = 0) -> Value:
         pads = np.zeros((2, rank(value)), int)
         pads[:, axis] = before, after
-        return self.Pad(value, pads=pads.ravel().tolist()) if before or after else value
+        fill = {"constant_value" if self.opset >= 11 else "value": filler or None}
+        return self.Pad(value, pads=pads.ravel().tolist(), **fill) if before or after else value
+
+    def cast(self, value: Value, dtype: int) -> Value:
+        if value.dtype == dtype:
+            return value
+        return self.operand(value.array(), dtype) if value.is_constant else self.Cast(value, to=dtype)
+
+    def product_along(self, value: Value, axis: int, matrix: Any) -> Value:
+        """Each line along the axis, times the matrix."""
+        order = [*(other for other in range(rank(value)) if other != axis), axis]
+        return self.transpose(self.MatMul(self.transpose(value, order), matrix), np.argsort(order).tolist())
 
     def joined(self, pieces: Sequence[Value], axis: int) -> Value:
         return pieces[0] if len(pieces) == 1 else self.Concat(*pieces, axis=axis % rank(pieces[0]))

@@ -10,7 +10,7 @@ from layoutopt.graph.model import Graph, Node, Scope, Value, reads
 
 
 def cut_out(graph: Graph, nodes: Iterable[Node]) -> Graph:
-    """The data that they read is its inputs, and what others read its outputs. It shares its nodes, so only write it."""
+    """Its inputs are the data that they read, its outputs what others read. It shares its nodes, so only write it."""
     chosen, main = set(nodes), graph.main
     for node in reversed(main.nodes):
         if node in chosen:

@@ -4,23 +4,19 @@ A resized position embedding or an attention mask is then a constant, and a cons
 What only repeats itself is stored once, and spread out when the model is loaded or run.
 """
 
-import logging
-
 import numpy as np
-from onnx import helper, numpy_helper
 
 from layoutopt.algebra.sizes import fixed
-from layoutopt.files import Source, Weight
+from layoutopt.engine.constants import evaluate
+from layoutopt.files import Weight
 from layoutopt.graph.attributes import NO_ATTRIBUTES
 from layoutopt.graph.builder import Builder
 from layoutopt.graph.dtypes import FLOATS, INDICES, sample_bytes
 from layoutopt.graph.model import Array, Graph, Node, Value
 from layoutopt.graph.tidying import drop_unread
 from layoutopt.passes.runner import Work
-from layoutopt.runtimes.reference import REFERENCE, RunError
 from layoutopt.shapes.contents import MAX_ELEMENTS
 
-log = logging.getLogger(__name__)
 MAX_BYTES = 4 << 20
 """No larger tensor is read or made, so the file grows by little, and weights keep streaming."""
 _NOT_TO_FOLD = ("Random", "Bernoulli", "Multinomial", "Dropout", "Dequantize", "Quantize")
@@ -61,7 +57,7 @@ def _fold(work: Work, values: list[Value], makers: dict[Value, Node]) -> bool:
         for value in dict.fromkeys(values)
         if value.dtype in FLOATS | INDICES and not (value in spreadable and _only_spreads(makers[value]))
     ]
-    arrays = _evaluate(graph, wanted) if wanted and work.options.target.optimise else []
+    arrays = evaluate(graph.main.nodes, wanted, graph) if wanted and work.options.target.optimise else []
     for value, array in zip(wanted, arrays, strict=False):
         unit = _repeated_unit(array) if value in spreadable else array
         if array.nbytes - unit.nbytes > _MOST_REPEATED_BYTES:
@@ -131,24 +127,3 @@ def _is_foldable(node: Node) -> bool:
         and not node.result.is_constant
         and _is_small(node.result)
     )
-
-
-def _evaluate(graph: Graph, values: list[Value]) -> list[Array]:
-    """Nothing, if onnxruntime cannot run these nodes."""
-    needed, nodes = set(values), []
-    for node in reversed(graph.main.nodes):
-        if len(node.outputs) == 1 and node.outputs[0] in needed and not node.result.is_constant:
-            needed.update(filter(None, node.inputs))
-            proto = helper.make_node(node.op_type, [v.name if v else "" for v in node.inputs], [node.result.name])
-            proto.attribute.extend(node.attributes.protos)
-            nodes.append(proto)
-    constants = [numpy_helper.from_array(value.array(), value.name) for value in needed if value.is_constant]
-    outputs = [helper.make_empty_tensor_value_info(value.name) for value in values]
-    part = helper.make_graph(nodes[::-1], "constants", [], outputs, constants)
-    opsets = [helper.make_opsetid("", graph.opset)]
-    model = helper.make_model(part, opset_imports=opsets, ir_version=max(4, graph.source.proto.ir_version))
-    try:
-        return REFERENCE.load(Source(model)).run({})
-    except RunError as error:
-        log.debug("constants are left to be computed at run time: %s", error)
-        return []

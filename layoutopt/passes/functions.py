@@ -10,12 +10,14 @@ from onnx import inliner
 from layoutopt.domains.channels_last import DOMAIN as CHANNELS_LAST
 from layoutopt.domains.ops.builders import DOMAIN as OUR_OPERATORS
 from layoutopt.errors import ModelError
+from layoutopt.files import Draft
 from layoutopt.files.protos import all_nodes, nested_nodes
 from layoutopt.graph.model import Graph
 from layoutopt.graph.reading import read
 from layoutopt.graph.tidying import make_names_unique
 from layoutopt.graph.writing import write
 from layoutopt.passes.runner import Work
+from layoutopt.rules.support import schema_of
 
 _ADVICE = "leave out --inline, and choose a target that does not inline"
 
@@ -64,17 +66,23 @@ def inline(graph: Graph, selects: Callable[[onnx.FunctionProto], bool]) -> Graph
         raise ModelError(f"cannot inline the model's functions ({reason}); {_ADVICE}") from None
     if left := [function.name for function in model.functions if selects(function) and _is_called(function, model)]:
         raise ModelError(f"cannot inline `{left[0]}`, whose opset differs from the model's; {_ADVICE}")
-    result = read(replace(graph.source, proto=model), {tensor.name: weight for tensor, weight in draft.pending})
-    result.samples = graph.samples
-    _keep_origins(graph, result)
-    for old, new in ((graph.main.inputs, result.main.inputs), (graph.main.outputs, result.main.outputs)):
-        declared = {value.name: info for value, info in old}  # a value may go by a working name
-        new[:] = [(value, declared.get(value.name, info)) for value, info in new]
+    result = read_again(graph, replace(draft, proto=model))
     result.functions = [function for function in result.functions if not selects(function)]
     used = {node.domain for node in result.main.all_nodes()} | {function.domain for function in result.functions}
     for domain in {function.domain for function in chosen} - used - {""}:
         result.opsets.pop(domain, None)
     make_names_unique(result)
+    return result
+
+
+def read_again(graph: Graph, draft: Draft) -> Graph:
+    """From a draft of this graph that one of ONNX's tools has changed."""
+    result = read(replace(graph.source, proto=draft.proto), {tensor.name: weight for tensor, weight in draft.pending})
+    result.samples = graph.samples
+    _keep_origins(graph, result)
+    for old, new in ((graph.main.inputs, result.main.inputs), (graph.main.outputs, result.main.outputs)):
+        declared = {value.name: info for value, info in old}  # a value may go by a working name
+        new[:] = [(value, declared.get(value.name, info)) for value, info in new]
     return result
 
 
@@ -114,10 +122,7 @@ def _adopt_opset(function: onnx.FunctionProto, opset: int) -> None:
 
 
 def _since(op_type: str, opset: int) -> int | None:
-    try:
-        return onnx.defs.get_schema(op_type, opset).since_version
-    except (onnx.defs.SchemaError, TypeError):  # a damaged name comes as bytes
-        return None
+    return schema.since_version if (schema := schema_of(op_type, opset)) else None
 
 
 def _is_called(function: onnx.FunctionProto, model: onnx.ModelProto) -> bool:

@@ -5,14 +5,17 @@ from collections import Counter
 import onnx
 
 from layoutopt.domains.channels_last import DOMAIN as CHANNELS_LAST
+from layoutopt.domains.channels_last import standard_operator
 from layoutopt.errors import UsageError
 from layoutopt.files.protos import nested_nodes
 from layoutopt.graph.model import Graph, Node
 from layoutopt.passes.runner import Work
+from layoutopt.report.nodes import Refusal, place_of
 from layoutopt.report.reasons import title_of
-from layoutopt.rewrites.lowering.low_rank import is_above
+from layoutopt.rewrites.gelu import is_usual_gelu
 from layoutopt.rules.registry import NEWEST_OPSET, OLDEST_OPSET, signatures
 from layoutopt.targets.target import Target
+from layoutopt.variants.variant import Limits
 
 
 def count_forbidden(graph: Graph, target: Target) -> Counter[str]:
@@ -25,20 +28,28 @@ def refuse_forbidden(work: Work) -> None:
         raise UsageError(f"the form asked for takes {needed}, which the target forbids; allow it in the profile")
 
 
+def refusal(node: Node, limits: Limits) -> str | None:
+    """A channels-last call counts as its operator."""
+    return limits.support.refusal((node.domain == CHANNELS_LAST and standard_operator(node)) or node)
+
+
+def is_fused(node: Node, work: Work) -> bool:
+    """Whether it is part of an operator that the target takes, and that its runtime recognises."""
+    takes_gelu = node.is_a("Erf") and "Erf" not in work.limits.forbidden and work.options.target.operators.get("Gelu")
+    return bool(takes_gelu) and is_usual_gelu(node, work.index)
+
+
 def note_breaches(work: Work) -> None:
     """Names each node that could not be brought within the target's limits."""
     target, nodes = work.options.target, list(work.graph.main.all_nodes())
     picky = [] if target.kernel_costs else [node for node in nodes if node.is_a(*target.last_axis)]
-    breaches = {
-        f"rank above {target.max_rank}": [
-            node for node in nodes if target.max_rank and is_above(node, target.max_rank)
-        ],
-        "a forbidden operator": [node for node in nodes if node.is_a(*target.forbidden)],
-        "an operator off the last axis": [node for node in picky if _is_off_the_last_axis(node, work)],
-    }
-    for what, culprits in breaches.items():
-        if culprits:
-            work.tally.note(f"the result breaks the target's limits with {what}: {', '.join(map(title_of, culprits))}")
+    if culprits := ", ".join(title_of(node) for node in picky if _is_off_the_last_axis(node, work)):
+        work.tally.note(f"the result breaks the target's limits with an operator off the last axis: {culprits}")
+    work.tally.refused = [
+        Refusal(**vars(place_of(node)), reason=reason, advice="no exact form is known; replace it in the model's code")
+        for node in nodes
+        if (reason := refusal(node, work.limits)) and not is_fused(node, work)
+    ]
 
 
 def note_obstacles(work: Work) -> None:

@@ -14,6 +14,7 @@ from layoutopt.graph.dtypes import sample_bytes
 from layoutopt.graph.model import Node, Scope
 from layoutopt.graph.origins import origins_of
 from layoutopt.graph.tidying import drop_unread, in_running_order
+from layoutopt.passes.limits import is_fused, refusal
 from layoutopt.passes.runner import Fact, Marks, Pass, Work
 from layoutopt.report.figures import Site
 from layoutopt.targets.forms import REWRITES
@@ -83,7 +84,7 @@ class _Sweeper:
     def _changes(self, node: Node, rewrites: Sequence[Rewrite]) -> Iterator[Change]:
         work = self._work
         for rewrite in rewrites:
-            if not rewrite.family.is_required or self._is_refused(node):
+            if not rewrite.family.is_required or (self._is_refused(node) and not is_fused(node, work)):
                 yield from changes_at(node, rewrite, work.index, work.limits, work.options.rules)
 
     def _makes_progress(self, change: Change) -> bool:
@@ -91,11 +92,14 @@ class _Sweeper:
         return is_new or len(change.added) < len(change.removed)
 
     def _is_refused(self, node: Node) -> bool:
-        return self._target.refusal(node, self._work.graph.opset) is not None
+        return refusal(node, self._work.limits) is not None
 
     def _is_taken(self, change: Change) -> bool:
         """A lowering must lead to what the target takes. Any other rewrite may only keep a refusal that was there."""
         refused = list(filter(self._is_refused, change.added))
+        results = [new for old, new in change.equals.items() if old in self._work.index.exported]
+        if not all(map(self._work.limits.support.reshapes, results)):
+            return False
         if change.rewrite.family.is_required:
             return all(self._can_be_lowered(node, _mark(change)) for node in refused)
         before = [node.op_type for node in change.removed if refused and self._is_refused(node)]
@@ -103,7 +107,7 @@ class _Sweeper:
 
     def _may_merge_away(self, node: Node) -> bool:
         """A Reshape of too high a rank goes once its neighbour is one too."""
-        return node.is_a(*RESHAPES) and node.op_type not in self._target.forbidden
+        return node.is_a(*RESHAPES) and bool(self._work.limits.support.ways(node.op_type))
 
     def _can_be_lowered(self, node: Node, marks: Marks) -> bool:
         return self._may_merge_away(node) or any(

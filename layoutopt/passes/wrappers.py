@@ -33,7 +33,7 @@ def to_wrap(work: Work) -> dict[Node, int]:
     nodes = [node for node in work.index.nodes(sorted(work.options.target.channels_last)) if not node.domain]
     ranks = {node: rank for node in nodes if (rank := _image_rank(node, work.graph.opset)) in (3, 4, 5)}
     # Compilers know `[batch, groups, -1]` as PyTorch's GroupNorm, and lay it out themselves.
-    is_left = work.options.target.uses("group_norm")
+    is_left = work.options.target.own_wrappers
     return {n: rank for n, rank in ranks.items() if not (is_left and rank == 3 and n.is_a("InstanceNormalization"))}
 
 

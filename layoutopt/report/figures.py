@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import onnx
 
+from layoutopt.report.nodes import Refusal
 from layoutopt.report.reasons import Remaining, Suspect
 
 
@@ -57,6 +58,8 @@ class Tally:
     remaining: list[Remaining] = field(default_factory=list)
     suspects: list[Suspect] = field(default_factory=list)
     """Inputs, outputs and unknown operators that a remaining Transpose is due to."""
+    refused: list[Refusal] = field(default_factory=list)
+    """The nodes of the result that the target does not take."""
     notes: list[str] = field(default_factory=list)
     forms: Counter[str] = field(default_factory=Counter)
     """How often each family was applied."""

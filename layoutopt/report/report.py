@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from layoutopt.algebra.orders import PermuteVector
 from layoutopt.report.figures import Figures
 from layoutopt.report.measurement import Contest
+from layoutopt.report.nodes import Refusal, by_kind
 from layoutopt.report.reasons import Remaining
 from layoutopt.report.wording import remarks_on
 from layoutopt.verification import Verification
@@ -71,6 +72,9 @@ class Report:
     file_bytes: FileBytes = field(default_factory=FileBytes)
     forms: tuple[Applied, ...] = ()
     measurement: Contest | None = None
+    refused: tuple[Refusal, ...] = ()
+    flags_to_fix: str | None = None
+    check_with: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -89,6 +93,9 @@ class Report:
             rows.append(("wrappers", old.wrapper_transposes + old.implied_transposes, new.wrapper_transposes))
             rows.append(("bytes in wrappers", old.wrapper_bytes + old.implied_bytes, new.wrapper_bytes))
         return [*rows, ("nodes", old.nodes, new.nodes), ("file size", self.file_bytes.before, self.file_bytes.after)]
+
+    def refused_by_kind(self) -> list[list[Refusal]]:
+        return by_kind(self.refused)
 
     def remarks(self) -> list[str]:
         """Sentences that help to read the figures."""

@@ -4,6 +4,7 @@ From a tensor `x`, each value is followed as a polynomial in `x`, its mean, the 
 Every way to write the variance then comes out as the same polynomial.
 """
 
+import math
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -11,8 +12,8 @@ import numpy as np
 
 from layoutopt.algebra.polynomials import ONE, UNIT, Polynomial, Term, is_near, is_variance, plus, times
 from layoutopt.algebra.sizes import fixed, product
-from layoutopt.engine import RESHAPES, Array, Node, Value
-from layoutopt.engine.proofs import proven, require, scalar_of
+from layoutopt.engine import RESHAPES, Array, Node, Sketch, Value
+from layoutopt.engine.proofs import fixed_shape, known_shape, proven, require, scalar_of
 from layoutopt.graph.dtypes import FLOATS
 from layoutopt.graph.index import Index
 from layoutopt.rules.signature import NotProvenError, axes_at, labels_of, result_shape, shape_of
@@ -161,3 +162,11 @@ class _Reader:
 
 def _long(shape: tuple[object, ...]) -> list[object]:
     return [size for size in shape if size != 1]
+
+
+def normalised_in_groups(x: Value, groups: int, epsilon: float, op: Sketch) -> Value:
+    """Of an image, by an InstanceNormalization that sees each group as a plane."""
+    *outer, width = fixed_shape(x, 1)
+    planes = op.reshape(x, (known_shape(x)[0], groups, math.prod(outer) // groups, width))
+    normalised = op.InstanceNormalization(planes, np.ones(groups), np.zeros(groups), epsilon=epsilon)
+    return op.reshape(normalised, known_shape(x))

@@ -53,11 +53,10 @@ def cycles_by_node(folder: Path) -> dict[Kernel, float]:
     cycles: defaultdict[Kernel, float] = defaultdict(float)
     for events in _timelines(folder):
         running, before = set[_Event](), 0
-        for now, event in sorted((moment, event) for event in events for moment in (event.start, event.end)):
+        for now, event in sorted((moment, each) for each in events for moment in (each.start, each.end)):
             for other in running:
-                cycles[Kernel(other.node, op_types.get(other.node, "input and output"))] += (now - before) / len(
-                    running
-                )
+                kernel = Kernel(other.node, op_types.get(other.node, "input and output"))
+                cycles[kernel] += (now - before) / len(running)
             running, before = running ^ {event}, now
     return cycles
 

@@ -1,33 +1,31 @@
-"""The keys of a profile, and what each may hold. Names count in any letter case."""
+"""The keys of a profile, and what each may hold."""
 
-import difflib
-from collections.abc import Callable, Collection, Mapping
-from functools import cache
+from collections.abc import Callable, Mapping
 from typing import Any
-
-import onnx
 
 from layoutopt.domains import channels_last
 from layoutopt.errors import UsageError
 from layoutopt.rules.registry import RULES
 from layoutopt.targets.costs import onnxruntime_rows, row_of
 from layoutopt.targets.forms import FAMILIES, SWITCHES
+from layoutopt.targets.names import known
+from layoutopt.targets.operators import operator_entry, standard_operators, type_entry
 
 KEYS: dict[str, type] = {
-    **dict.fromkeys(["name", "runtime"], str),
-    **dict.fromkeys(["channels_last", "forbidden", "last_axis"], frozenset),
-    **dict.fromkeys(["max_rank", "transpose_charge"], int),
-    **dict.fromkeys(["move_batch_axis", "inline", "kernel_costs", "optimise"], bool),
-    **dict.fromkeys(["forms", "sites", "costs"], dict),
+    **dict.fromkeys(["name", "runtime", "check_with"], str),
+    **dict.fromkeys(["channels_last", "forbidden", "last_axis", "types"], frozenset),
+    **dict.fromkeys(["max_rank", "max_opset", "transpose_charge"], int),
+    **dict.fromkeys(["move_batch_axis", "inline", "own_wrappers", "fixed_sizes", "kernel_costs", "optimise"], bool),
+    **dict.fromkeys(["operators", "forms", "sites", "costs"], dict),
 }
 _TYPE_NAMES = {
     str: "a string",
-    frozenset: "a list of operator names",
+    frozenset: "a list of names",
     int: "a whole number",
     bool: "true or false",
     dict: "a table",
 }
-_RANGES = {"max_rank": range(1, 65), "transpose_charge": range(2**32)}
+_RANGES = {"max_rank": range(1, 65), "max_opset": range(7, 1000), "transpose_charge": range(2**32)}
 _HIGHEST_COST = 1e6
 
 
@@ -35,10 +33,12 @@ def checked(key: str, value: Any) -> Any:
     """The value in its one spelling."""
     kind = KEYS[key]
     if kind is frozenset and isinstance(value, list | tuple | set | frozenset) and all(type(v) is str for v in value):
-        return frozenset(_operator(key, name) for name in sorted(value))
+        return frozenset(_member(key, name) for name in sorted(value))
+    if key == "operators" and isinstance(value, list | tuple):
+        value = dict.fromkeys(map(str, value), True)
     if kind is dict and isinstance(value, Mapping):
         return dict(sorted(_ENTRIES[key](*entry) for entry in value.items()))
-    if key == "max_rank" and value is None:
+    if key in ("max_rank", "max_opset") and value is None:
         return None
     if kind is frozenset or type(value) is not kind:
         raise UsageError(f"`{key}` must be {_TYPE_NAMES[kind]}, not {value!r}")
@@ -47,25 +47,12 @@ def checked(key: str, value: Any) -> Any:
     return value
 
 
-def known(name: object, valid: Collection[str], what: str) -> str:
-    """The valid name that is meant."""
-    by_lower = {other.lower(): other for other in valid}
-    if (lower := str(name).lower()) in by_lower:
-        return by_lower[lower]
-    (nearest,) = difflib.get_close_matches(lower, by_lower, n=1, cutoff=0)
-    raise UsageError(f"unknown {what} `{name}`; did you mean `{by_lower[nearest]}`?")
-
-
-def _operator(key: str, name: str) -> str:
+def _member(key: str, name: str) -> str:
+    if key == "types":
+        return type_entry(name)
     if key == "channels_last":
         return known(name, channels_last.OPERATORS, "channels-last operator")
-    return name if name in RULES and "." not in name else known(name, _standard_operators(), f"`{key}` operator")
-
-
-@cache
-def _standard_operators() -> set[str]:
-    """The installed onnx may be older than the rules."""
-    return {schema.name for schema in onnx.defs.get_all_schemas()} | {name for name in RULES if "." not in name}
+    return name if name in RULES and "." not in name else known(name, standard_operators(), f"`{key}` operator")
 
 
 def _switch(name: object, value: object) -> tuple[str, bool]:
@@ -95,4 +82,9 @@ def _cost(name: object, value: object) -> tuple[str, tuple[float, ...]]:
     return name, row
 
 
-_ENTRIES: dict[str, Callable[[object, Any], tuple[str, Any]]] = {"forms": _switch, "sites": _site, "costs": _cost}
+_ENTRIES: dict[str, Callable[[object, Any], tuple[str, Any]]] = {
+    "operators": operator_entry,
+    "forms": _switch,
+    "sites": _site,
+    "costs": _cost,
+}

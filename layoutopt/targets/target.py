@@ -13,13 +13,12 @@ from typing import Any, TypeAlias
 
 import tomli
 
-from layoutopt.domains.channels_last import DOMAIN as CHANNELS_LAST
-from layoutopt.domains.channels_last import standard_operator
 from layoutopt.errors import UsageError
-from layoutopt.graph.model import Node
+from layoutopt.rules.support import Support
 from layoutopt.targets.costs import Costs, onnxruntime_rows
 from layoutopt.targets.forms import FAMILIES, OPPOSITES, SWITCHES
-from layoutopt.targets.keys import KEYS, checked, known
+from layoutopt.targets.keys import KEYS, checked
+from layoutopt.targets.names import known
 
 FORMAT = 1
 BUILT_IN = ("onnx", "nchw", "nhwc", "qnn")
@@ -34,15 +33,21 @@ class Target:
 
     name: str = "custom"
     runtime: str = "a runtime of your own"
+    check_with: str = ""
     channels_last: frozenset[str] = frozenset()
     forbidden: frozenset[str] = frozenset()
     last_axis: frozenset[str] = frozenset()
+    types: frozenset[str] = frozenset()
     max_rank: int | None = None
+    max_opset: int | None = None
     move_batch_axis: bool = True
     transpose_charge: int = 1024
     inline: bool = False
+    own_wrappers: bool = False
+    fixed_sizes: bool = False
     kernel_costs: bool = False
     optimise: bool = True
+    operators: Mapping[str, Any] = field(default_factory=dict, hash=False)
     forms: Mapping[str, bool] = field(default_factory=dict, hash=False)
     sites: Mapping[str, bool] = field(default_factory=dict, hash=False)
     costs: Mapping[str, Any] = field(default_factory=dict, hash=False)
@@ -76,15 +81,8 @@ class Target:
     def folding_constants(self) -> Target:
         return Target.load(self, forms={"tidy": True})
 
-    def refusal(self, node: Node, opset: int) -> str | None:
-        """Why the target does not take this node, in plain words, or None if it does."""
-        node = (node.domain == CHANNELS_LAST and standard_operator(node)) or node
-        if node.op_type in self.forbidden and not node.domain:
-            return f"the target forbids {node.op_type}"
-        rank = max((len(value.shape or ()) for value in (*node.inputs, *node.outputs) if value), default=0)
-        if self.max_rank and rank > self.max_rank:
-            return f"it has rank {rank}, and the target takes {self.max_rank} at most"
-        return None
+    def support(self, opset: int) -> Support:
+        return Support(opset, self.operators, self.forbidden, self.types, self.max_rank, self.max_opset)
 
     @property
     def kind(self) -> str:
@@ -100,6 +98,7 @@ class Target:
         forms = {name: self.forms.get(name, family.default) for name, family in sorted(SWITCHES.items())}
         tables = {
             "": {"format": FORMAT, **settings},
+            "\n[operators]\n": {_as_toml(name): ways or False for name, ways in self.operators.items()},
             "\n[forms]\n": forms,
             "\n[sites]\n": {_as_toml(key): is_on for key, is_on in self.sites.items()},
             "\n[costs]\n": self.costs,
@@ -118,14 +117,19 @@ UNCHANGED = Target(name="unchanged", runtime="any runtime", optimise=False)
 
 def _as_toml(value: Any) -> str:
     """JSON's strings, numbers, booleans and lists are TOML's too."""
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{_as_toml(key)} = {_as_toml(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(_as_toml, value))}]"
     text = json.dumps(sorted(value) if isinstance(value, frozenset) else value, ensure_ascii=False)
     return text.replace("\x7f", "\\u007f")
 
 
 def _changed(target: Target, changes: Mapping[str, Any]) -> Target:
     """Tables are merged, and anything else is replaced."""
-    new = {(key := known(name, KEYS, "key")): checked(key, value) for name, value in changes.items()}
-    new |= {key: {**getattr(target, key), **table} for key, table in new.items() if KEYS[key] is dict}
+    given = {known(name, KEYS, "key"): value for name, value in changes.items()}
+    new = {key: checked(key, value) for key, value in given.items()}
+    new |= {key: {**getattr(target, key), **new[key]} for key, table in given.items() if isinstance(table, Mapping)}
     return replace(target, **new)
 
 

@@ -61,7 +61,7 @@ def _as_operator(node: Node, own: Signature | None, limits: Limits) -> list[Sign
             outputs=(node.attributes.get("after").upper(),), grouping=f"[{_factors(before + after.upper())}]"
         )
         for mode, (before, after) in _spellings(op_type, channels_last).items()
-        if op_type not in limits.forbidden
+        if limits.support.ways(op_type)
         and not (channels_last and mode == "CRD" and limits.opset < _OPSET_WITH_MODE[op_type])
     ]
 

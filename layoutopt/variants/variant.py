@@ -9,6 +9,7 @@ from layoutopt.graph.builder import Builder
 from layoutopt.graph.model import Node, Value
 from layoutopt.rules.frames import Frame, Layout
 from layoutopt.rules.signature import Signature
+from layoutopt.rules.support import Support
 
 
 class Family(NamedTuple):
@@ -29,6 +30,7 @@ class Limits(NamedTuple):
     channels_last: frozenset[str]
     last_axis: frozenset[str]
     forbidden: frozenset[str]
+    support: Support
 
 
 class Emitter(Protocol):
@@ -79,7 +81,7 @@ class Variant:
     """How the axes correspond when the node is written so. It gets the rule's own signature, if there is one."""
     emit: Callable[[Emitter], Value | Sequence[Value | None]]
     introduces: tuple[str, ...]
-    """These are held against the target's `forbidden`."""
+    """These are held against what the target takes."""
     allowed: Callable[[Frame, Layout, Limits], bool] = lambda frame, layout, limits: True
     cost: float = 0
     """The time that it adds per element of the result, where a Transpose takes 1. Below 0, it is a gain in itself.

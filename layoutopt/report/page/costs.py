@@ -26,7 +26,8 @@ class _Branch:
 def costs(measurement: Measurement) -> Markup:
     root, rows = _Branch(), measurement.shown
     for column, row in enumerate(rows):
-        for node in (*(row.nodes or ()), *(row.refused or ())):
+        nodes: list[NodeCost | Refusal] = [*(row.nodes or ()), *(row.refused or ())]
+        for node in nodes:
             _add(root, node, column)
     if not root.children:
         return joined()
@@ -106,7 +107,7 @@ def _refusals(row: Reading) -> Markup:
 
 
 def _gains(measurement: Measurement, root: _Branch) -> Markup:
-    """A fused group counts under one of its nodes, so a form's gain is that of the innermost modules that it changed."""
+    """A fused group counts under one of its nodes, so a form gains what the innermost modules that it changed do."""
     sums: defaultdict[tuple[str, ...], list[float]] = defaultdict(lambda: [0, 0])
     pending = [root]
     for branch in pending:

@@ -16,7 +16,7 @@ from layoutopt.rules.registry import RULES, signatures
 from layoutopt.rules.signature import FirstOf, Signature, letters
 
 NPU_RANK = 4
-_LIMIT = Family("rank_limit", "a node above `max_rank` with axes merged, or a Transpose in steps", is_required=True)
+_LIMIT = Family("rank_limit", "a node of too high a rank with axes merged, or a Transpose in steps", is_required=True)
 _ANY = Op(["Transpose", *(name for name in RULES if "." not in name)], ...)
 _HIGH = "x[6,4,6] W[1,1,3]: r = Reshape(x, [2,3,4,2,3])  z = {}  y = Reshape(z, [-1])"
 _MOVED, _COMPUTED = _HIGH.format("Transpose<perm=[0,1,3,2,4]>(r)"), _HIGH.format("Add(r, W)")
@@ -25,7 +25,7 @@ _MOVED, _COMPUTED = _HIGH.format("Transpose<perm=[0,1,3,2,4]>(r)"), _HIGH.format
 @rewrite(_LIMIT, Op(["Transpose", *RESHAPES], ...), "max_rank=3 " + _MOVED, stage=Stage.FINISH, shares=True)
 def moves_within_limit(m: Match, op: Sketch) -> Replacement:
     """Data is moved first: the quantisers between its steps then go, and need no lowering."""
-    return _lowered(m, op, m.limits.max_rank)
+    return _lowered(m, op, _limit(m))
 
 
 @rewrite(
@@ -36,7 +36,7 @@ def moves_within_limit(m: Match, op: Sketch) -> Replacement:
     shares=True,
 )
 def rank_limit(m: Match, op: Sketch) -> Replacement:
-    return _lowered(m, op, m.limits.max_rank)
+    return _lowered(m, op, _limit(m))
 
 
 @rewrite(
@@ -52,6 +52,10 @@ def low_rank(m: Match, op: Sketch) -> Replacement:
     require(is_above(m.root, NPU_RANK))
     require(not borders_quantisers([m.root], m.index) or rounded_alike(m.root, m.index.only_reader(m.root.result)))
     return _lowered(m, op, NPU_RANK, most_steps=1)
+
+
+def _limit(m: Match) -> int:
+    return proven(m.limits.support.highest_rank(m.root))
 
 
 def is_above(node: Node, max_rank: int) -> bool:

@@ -63,7 +63,7 @@ def qnn_devices() -> list[Any]:
 def add_qnn(options: Any, **settings: object) -> None:
     import onnxruntime_qnn as plugin
 
-    settings |= {"backend_path": plugin.get_qnn_htp_path(), "enable_htp_fp16_precision": 1}
+    settings |= {"backend_path": plugin.get_qnn_htp_path()}
     options.add_provider_for_devices(qnn_devices(), {key: str(value) for key, value in settings.items() if value})
 
 

@@ -84,6 +84,7 @@ def _compile(chip: Chip, workload: Workload, folder: Path) -> list[onnx.NodeProt
     options.add_session_config_entry("ep.context_enable", "1")
     options.add_session_config_entry("ep.context_file_path", str(context))
     settings = {"soc_model": chip.soc_model, "htp_arch": chip.hexagon, "profiling_file_path": folder / "profile.csv"}
+    settings["enable_htp_fp16_precision"] = 1
     tracing = {"profiling_level": "optrace", "enable_framework_op_trace": 1, "framework_op_trace_dir": folder}
     add_qnn(options, **settings, **(tracing if workload.is_profiled else {"profiling_level": "basic"}))
     before = Path.cwd()

@@ -1,0 +1,16 @@
+"""A constant as the second operand. Compilers fuse and broadcast it only there, and one fails on RMSNorm otherwise."""
+
+from layoutopt.engine import Family, Match, Op, Sketch, Stage, Value, rewrite
+from layoutopt.engine.proofs import require
+
+
+@rewrite(
+    Family("constant_second", "a constant as the second operand of Add or Mul", default=False),
+    Op("Add Mul", ...),
+    "x[2,3] G[3]: y = Mul(G, x)",
+    stage=Stage.RECOGNISE,
+)
+def constant_second(m: Match, op: Sketch) -> Value:
+    first, second = m.root.operand(0), m.root.operand(1)
+    require(not first.varies, second.varies, m.opset >= 7)
+    return op.like(m.root, second, first)

@@ -1,0 +1,80 @@
+"""Operators that an NPU takes, but runs on a kernel far slower than that of an equal one."""
+
+import math
+
+import numpy as np
+
+from layoutopt.engine import Constant, Family, Match, Op, Replacement, Sketch, Value, rewrite
+from layoutopt.engine.proofs import fixed_shape, length, proven, rank, require
+from layoutopt.graph.dtypes import NPU_FLOATS
+from layoutopt.rewrites.places import moves_to, own_places
+from layoutopt.rules.signature import NotProvenError
+
+_BY_MAXIMUM = Family("reduce_max", "GlobalMaxPool and ReduceMin by ReduceMax", default=False)
+
+
+@rewrite(_BY_MAXIMUM, Op("GlobalMaxPool", "x"), "x[2,3,4,5]: y = GlobalMaxPool(x)")
+def largest_pixel(m: Match, op: Sketch) -> Value:
+    return op.ReduceMax(m.x, axes=list(range(2, rank(m.x))))
+
+
+@rewrite(_BY_MAXIMUM, Op("ReduceMin", "x"), "x[2,3,4]: y = ReduceMin<keepdims=0>(x, [1])")
+def least_as_largest(m: Match, op: Sketch) -> Value:
+    require(m.x.dtype in NPU_FLOATS)
+    return op.Mul(op.ReduceMax(op.Mul(m.x, -1), axes=m.setting("axes"), keepdims=m.setting("keepdims")), -1)
+
+
+@rewrite(
+    Family("scatter_as_select", "a ScatterND to constant, evenly spaced places as a Where or a Concat", default=False),
+    Op("ScatterND", "x", Constant("at"), "new"),
+    "x[2,6] u[2,3]: y = ScatterND(x, [[[0,1],[0,3],[0,5]],[[1,1],[1,3],[1,5]]], u)",
+    "x[5,3] u[2,3]: y = ScatterND(x, [[1],[2]], u)",
+)
+def scatter_as_select(m: Match, op: Sketch) -> Value:
+    shape, at = fixed_shape(m.x), m.at.array()
+    written = own_places(m.x)[tuple(np.moveaxis(at, -1, 0))].ravel() - 1
+    lines = [np.unique(line) for line in np.unravel_index(written, shape)]
+    require(np.array_equal(written, own_places(m.x)[np.ix_(*lines)].ravel() - 1), m.x.dtype in NPU_FLOATS)
+    cut = [axis for axis, line in enumerate(lines) if len(line) < shape[axis]]
+    return _assigned(m.x, op.reshape(m.new, [len(line) for line in lines]), {axis: lines[axis] for axis in cut}, op)
+
+
+def _assigned(x: Value, new: Value, lines: dict[int, np.ndarray], op: Sketch) -> Value:
+    """`x` with `new` at the crossings of these lines."""
+    if not lines:
+        return new
+    axis, size = min(lines), length(x, min(lines))
+    start, last, (step,) = int(lines[axis][0]), int(lines[axis][-1]), set(np.diff(lines[axis]).tolist()) or {1}
+    others = {other: line for other, line in lines.items() if other != axis}
+    new = _assigned(op.sliced(x, axis, start, last + 1, step), new, others, op) if others else new
+    if step == 1:
+        before, after = (
+            [op.sliced(x, axis, *span)] if span[0] < span[1] else [] for span in ((0, start), (last + 1, size))
+        )
+        return op.joined([*before, new, *after], axis)
+    nearest = np.clip((np.arange(size) - start) // step, 0, len(lines[axis]) - 1)
+    is_new = np.isin(np.arange(size), lines[axis]).reshape(-1, *[1] * (rank(x) - 1 - axis))
+    return op.Where(is_new, op.Gather(new, nearest, axis=axis), x)
+
+
+@rewrite(
+    Family("space_to_depth", "the phases of an image, cut by strided Slices, as one SpaceToDepth", default=False),
+    Op("Concat", ...),
+    "x[1,2,4,6] W[3,8,1,1]: e = Slice(x, [0], [9], [2], [2])  o = Slice(x, [1], [9], [2], [2])"
+    "  a = Slice(e, [0], [9], [3], [2])  b = Slice(o, [0], [9], [3], [2])  c = Slice(e, [1], [9], [3], [2])"
+    "  d = Slice(o, [1], [9], [3], [2])  s = Concat<axis=1>(a, b, c, d)  y = Conv(s, W)",
+)
+def space_to_depth(m: Match, op: Sketch) -> Replacement:
+    """The Conv behind it takes the channels in their new order."""
+    block, conv = math.isqrt(len(m.root.inputs)), proven(m.index.only_reader(m.root.result))
+    require(block > 1, conv.is_a("Conv"), conv.operand(1).is_constant, m.setting("group", of=conv) == 1)
+    for x, places in moves_to(m.root.result, m, ("Slice",), 4):
+        batch, channels, height, width = fixed_shape(x)
+        if places.shape == (batch, channels * block**2, height / block, width / block):
+            blocks = own_places(x).reshape(batch, channels, height // block, block, width // block, block)
+            stacked = blocks.transpose(0, 3, 5, 1, 2, 4).reshape(places.shape)
+            order = np.argsort(places[0, :, 0, 0])[np.argsort(np.argsort(stacked[0, :, 0, 0]))]
+            require(np.array_equal(places[:, order], stacked), x.dtype in NPU_FLOATS)
+            weight = op.Gather(conv.operand(1), order, axis=1)
+            return {conv.result: op.like(conv, op.SpaceToDepth(x, blocksize=block), weight)}
+    raise NotProvenError

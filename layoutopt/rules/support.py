@@ -1,0 +1,151 @@
+"""Which nodes a target takes, by its table of operators and its other limits."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import Any, TypeAlias
+
+import onnx
+from onnx import helper
+
+from layoutopt.graph.attributes import Attributes
+from layoutopt.graph.model import Node, Value
+from layoutopt.rules.registry import full_name
+
+Terms: TypeAlias = Mapping[str, Any]
+"""One way in which an operator is taken. A key that is none of `TERMS` names an attribute, and lists its values."""
+TERMS = {
+    **dict.fromkeys(["min_rank", "max_rank", "max_inputs", "max_outputs"], int),
+    **{"types": list, "constant": list, "last_axis": bool},
+}
+ANY_RANK = 64
+_NEVER_RUN = ("Identity", "Constant")
+
+
+@dataclass(frozen=True, eq=False)
+class Support:
+    opset: int
+    operators: Mapping[str, Sequence[Terms]] = field(default_factory=dict)
+    """If it takes any, it takes no others."""
+    forbidden: frozenset[str] = frozenset()
+    types: frozenset[str] = frozenset()
+    max_rank: int | None = None
+    max_opset: int | None = None
+
+    @cached_property
+    def _is_listing(self) -> bool:
+        return any(self.operators.values())
+
+    def ways(self, name: str) -> Sequence[Terms]:
+        is_unlisted = self._is_listing and name not in _NEVER_RUN and not name.startswith("layoutopt")
+        return () if name in self.forbidden else self.operators.get(name, () if is_unlisted else ({},))
+
+    def refusal(self, node: Node) -> str | None:
+        """Why the target does not take this node, in plain words. What depends on constants alone never runs there."""
+        if node.op_type in self.forbidden and not node.domain:
+            return f"the target forbids {node.op_type}"
+        if too_new := self.beyond_the_opset(node):
+            return too_new
+        if self.max_rank and rank_of(node) > self.max_rank:
+            return f"it has rank {rank_of(node)}, and the target takes {self.max_rank} at most"
+        if not (self.operators or self.types) or not any(value and value.varies for value in node.outputs):
+            return None
+        if self.types and (other := {type_name(v) for v in _operands(node) if v.dtype and v.varies} - self.types):
+            return f"the target has no {min(other)}"
+        faults = [list(self._faults(node, terms, rank_of(node))) for terms in self.ways(full_name(node))]
+        return next(iter(min(faults, key=len)), None) if faults else "the target has no such operator"
+
+    def highest_rank(self, node: Node) -> int | None:
+        """The node's own rank, or the highest below that at which the target would take it."""
+        ways, ranks = self.ways(full_name(node)), range(min(rank_of(node), self.max_rank or ANY_RANK), -1, -1)
+        return next((rank for rank in ranks if any(not any(self._faults(node, way, rank)) for way in ways)), None)
+
+    def rank_limit(self, op_type: str) -> int:
+        """Whatever the node is like."""
+        return max((int(way.get("max_rank", ANY_RANK)) for way in self.ways(op_type)), default=ANY_RANK)
+
+    def reshapes(self, value: Value) -> bool:
+        """Whether the table takes a Reshape to such a tensor."""
+        node = Node("Reshape", [value], value.scope, outputs=[value])
+        return not any(ways := self.ways("Reshape")) or not all(any(self._faults(node, w, rank_of(node))) for w in ways)
+
+    def beyond_the_opset(self, node: Node) -> str | None:
+        if node.domain or not self.max_opset or self.opset <= self.max_opset:
+            return None
+        own, old = schema_of(node.op_type, self.opset), schema_of(node.op_type, self.max_opset)
+        if own is None or old is None:
+            return own and f"opset {self.max_opset} has no {node.op_type}"  # type: ignore[return-value]
+        if node.op_type == "GridSample" and self.max_opset < 20 and len(node.operand().shape or ()) != 4:
+            return f"GridSample takes only images in opset {self.max_opset}"
+        if node.attributes.get("mode") == "wrap" and self.max_opset < 19:
+            return f"Pad does not wrap in opset {self.max_opset}"
+        used = {formal.name for formal, value in zip(own.inputs, node.inputs, strict=False) if value}
+        used = used if len(own.inputs) != len(old.inputs) else set()  # else they are only named anew
+        used |= {name for name, value in node.attributes.values.items() if not _is_idle(name, value, own)}
+        lacking = used.difference(old.attributes, (formal.name for formal in old.inputs))
+        return f"{node.op_type} has no `{min(lacking)}` in opset {self.max_opset}" if lacking else None
+
+    def _faults(self, node: Node, terms: Terms, rank: int) -> Iterator[str]:
+        schema, first = None if node.domain else schema_of(node.op_type, self.opset), node.input(0)
+        names = [formal.name for formal in schema.inputs] if schema else []
+        for key, wanted in terms.items():
+            if (key == "max_rank" and rank > wanted) or (key == "min_rank" and 0 < rank < wanted):
+                yield f"the target does not take it at rank {rank}"
+            elif key == "max_inputs" and any(node.inputs[wanted:]):
+                yield f"the target takes it with {wanted} inputs at most"
+            elif key == "max_outputs" and any(node.outputs[wanted:]):
+                yield f"the target takes it with {wanted} result{'s' * (wanted > 1)} at most"
+            elif key == "types" and first and first.dtype and type_name(first) not in wanted:
+                yield f"the target does not take it on {type_name(first)}"
+            elif key == "constant":
+                fed = (name for name, value in zip(names, node.inputs, strict=False) if value and value.varies)
+                yield from (f"the target takes it only with a constant `{name}`" for name in fed if name in wanted)
+            elif key == "last_axis" and wanted and first and first.shape:
+                if _setting(node, "axis", schema) not in (-1, len(first.shape) - 1):
+                    yield "the target takes it only on the last axis"
+            elif key not in TERMS and not _is_among(given := _setting(node, key, schema), wanted):
+                yield f"the target does not take it with {key} = {given}"
+
+
+def _is_among(given: Any, wanted: list[Any]) -> bool:
+    return given is None or set(given if isinstance(given, list) else [given]) <= set(wanted)
+
+
+def rank_of(node: Node) -> int:
+    return max((len(value.shape or ()) for value in _operands(node)), default=0)
+
+
+def _operands(node: Node) -> Iterator[Value]:
+    return filter(None, (*node.inputs, *node.outputs))
+
+
+def type_name(value: Value) -> str:
+    return type_names().get(value.dtype, "unknown")
+
+
+@cache
+def type_names() -> dict[int, str]:
+    names = {dtype: helper.tensor_dtype_to_np_dtype(dtype).name for dtype in helper.get_all_tensor_dtypes()}
+    return {int(dtype): name for dtype, name in names.items()} | {onnx.TensorProto.STRING: "string"}
+
+
+@cache
+def schema_of(op_type: str, opset: int) -> onnx.defs.OpSchema | None:
+    try:
+        return onnx.defs.get_schema(op_type, opset)
+    except (onnx.defs.SchemaError, TypeError):  # a damaged name comes as bytes
+        return None
+
+
+def _default(name: str, schema: onnx.defs.OpSchema | None) -> Any:
+    formal = schema.attributes.get(name) if schema else None
+    return Attributes([formal.default_value]).get(name) if formal and formal.default_value.name else None
+
+
+def _setting(node: Node, name: str, schema: onnx.defs.OpSchema | None) -> Any:
+    given = node.attributes.get(name)
+    return _default(name, schema) if given is None else given
+
+
+def _is_idle(name: str, value: Any, schema: onnx.defs.OpSchema) -> bool:
+    return bool(value == _default(name, schema) or (name == "dilations" and set(value) == {1}))
