@@ -16,7 +16,7 @@ from layoutopt.targets.operators import standard_operators
 
 TENSOR = re.compile(r"(\w+)(?::(\w+))?\[([^\]]*)\]")
 STATEMENT = re.compile(r"((?:\w+, )*\w+) = (\w+)(<.*?>(?=\())?\((.*?)\)")
-OPERAND = re.compile(r"\[\S*\]|[^, ]+")
+OPERAND = re.compile(r"\[.*?\](?=, |$)|[^, ]+")
 WORDS = {
     "auto_pad": ["SAME_UPPER", "SAME_LOWER", "VALID"],
     "approximate": ["tanh"],

@@ -10,6 +10,7 @@ from layoutopt.graph.lifting import Lifting
 from layoutopt.passes.limits import count_forbidden
 from layoutopt.passes.runner import Fact, Work
 from layoutopt.rebuilding import UnspellableError, rebuild
+from layoutopt.rewrites.fusion import in_group_norms
 from layoutopt.rewrites.layer_norm import fused_by_the_runtime
 from layoutopt.targets.forms import GROUPS, VARIANTS
 from layoutopt.variants.group import find_composites
@@ -46,6 +47,7 @@ def choose_layouts(work: Work) -> bool:
 def plan_for(work: Work, is_wary: bool = False) -> Plan:
     options = work.options
     fused = fused_by_the_runtime(work.index, options.target.uses)
+    fused |= in_group_norms(work.index) if options.target.own_wrappers else set()
     plan = choose(Network(work.graph, options.target, options.rules, fused, is_wary), options.strategy)
     work.tally.layouts_tried += plan.network.layouts_tried
     return plan

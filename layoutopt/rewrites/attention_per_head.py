@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from layoutopt.engine import Family, Match, Node, Op, Replacement, Sketch, Value, rewrite
 from layoutopt.engine.proofs import fixed_shape, known_shape, length, proven, rank, require
+from layoutopt.rewrites.attention import without_repeats
 from layoutopt.rules.registry import is_pointwise
 from layoutopt.rules.signature import NotProvenError
 
@@ -26,8 +27,8 @@ def attention_per_head(m: Match, op: Sketch) -> Replacement:
     turned = m.keys.producer
     is_turned = turned and turned.is_a("Transpose") and turned.attributes.get("perm") == [0, 1, 3, 2]
     keys = turned.operand() if turned and is_turned else op.transpose(m.keys, (0, 1, 3, 2))
-    parts = {value: _heads_of(value, heads, op) for value in (m.queries, mixing.operand(1))}
-    parts[m.keys] = [op.transpose(key, (0, 2, 1)) for key in _heads_of(keys, heads, op)]
+    parts = {value: _heads_of(value, heads, m, op) for value in (m.queries, mixing.operand(1))}
+    parts[m.keys] = [op.transpose(key, (0, 2, 1)) for key in _heads_of(keys, heads, m, op)]
     for node in (m.root, *steps, mixing):
         parts |= {value: _slices_of(value, heads, op) for value in node.inputs if value and value not in parts}
         changes = {"axis": -1} if node.is_a("Softmax") else {}
@@ -50,21 +51,10 @@ def _steps(m: Match) -> list[Node]:
     return steps
 
 
-def without_repeats(value: Value) -> Value:
-    """Grouped queries read each head of K and V several times in a row."""
-    merging = proven(value.producer if value.producer and value.producer.is_a("Reshape") else None)
-    expansion = proven(merging.fed_by("Expand"))
-    shared = proven(expansion.fed_by("Unsqueeze", "Reshape")).operand()
-    (batch, count, *rest), repeats = known_shape(shared), length(value, 1) // length(shared, 1)
-    require(expansion.operand().shape == (batch, count, 1, *rest), value.shape == (batch, count * repeats, *rest))
-    require(expansion.result.shape == (batch, count, repeats, *rest))
-    return shared
-
-
-def _heads_of(value: Value, heads: int, op: Sketch) -> list[Value]:
+def _heads_of(value: Value, heads: int, m: Match, op: Sketch) -> list[Value]:
     """`[batch, heads, tokens, size]` as one `[batch, tokens, size]` per head, cut from the last axis."""
     with suppress(NotProvenError):
-        value = without_repeats(value)
+        value = without_repeats(value, m)
     count, tokens, size = fixed_shape(value, 1)
     merged = op.reshape(op.transpose(value, (0, 2, 1, 3)), (known_shape(value)[0], tokens, count * size))
     return [piece for piece in op.split(merged, 2, count) for _ in range(heads // count)]

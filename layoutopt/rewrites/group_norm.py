@@ -7,9 +7,11 @@ import numpy as np
 from layoutopt.algebra import orders
 from layoutopt.algebra.sizes import product
 from layoutopt.algebra.steps import merged
-from layoutopt.engine import Array, Family, Match, Op, Replacement, Sketch, Stage, Value, rewrite
-from layoutopt.engine.proofs import fixed_shape, known_shape, require
+from layoutopt.engine import RESHAPES, Array, Family, Match, Op, Replacement, Sketch, Stage, Value, rewrite
+from layoutopt.engine.proofs import fixed_shape, known_shape, length, require
 from layoutopt.graph.dtypes import NPU_FLOATS
+from layoutopt.rewrites.fusion import group_norm_at
+from layoutopt.rewrites.gelu_host import unchanged
 from layoutopt.rewrites.moments import REDUCTIONS, SPELLED_OUT, norm_from
 
 
@@ -52,3 +54,27 @@ def _transposed(value: Value, perm: orders.PermuteVector, op: Sketch) -> Value:
 def _affine(x: Value, gain: Array, shift: Array, op: Sketch) -> Value:
     x = op.Mul(x, gain) if np.any(gain != 1) else x
     return op.Add(x, shift) if np.any(shift) else x
+
+
+_EXPORTED = "r = Reshape({}, [1,2,-1])  n = InstanceNormalization(r, G, B)  "
+
+
+@rewrite(
+    group_norm.family,
+    Op("InstanceNormalization", ...),
+    "x[1,4,3,5] G[2] B[2]:" + _EXPORTED.format("x") + "y = Reshape(n, [1,4,3,5])",
+    "x[1,4,15] G[2] B[2] H[4,1,1]:" + _EXPORTED.format("x") + "s = Reshape(n, [1,4,3,5])  y = Mul(s, H)",
+    stage=Stage.RECOGNISE,
+    shares=True,
+)
+def whole_group_norm(m: Match, op: Sketch) -> Replacement:
+    """In parts, it runs as one long line, fifty times slower, or does not compile."""
+    norm = group_norm_at(m.root, m.index)
+    shape, last = known_shape(norm.nodes[2].result), norm.nodes[-1]
+    is_reshaped = norm.image.shape != shape or bool(norm.image.producer and norm.image.producer.is_a(*RESHAPES))
+    require(len(shape) == 4, is_reshaped or not norm.is_whole, norm.image.dtype in NPU_FLOATS)
+    image = unchanged(op.reshape(norm.image, shape), 1, op) if is_reshaped else norm.image
+    y = op.reshape(op.like(m.root, op.reshape(image, known_shape(m.root.result))), shape)
+    ones = np.ones((length(y, 1), 1, 1))
+    gain, shift = [*(node.operand(1) for node in norm.nodes[3:]), *[ones, 0 * ones][len(norm.nodes) - 3 :]]
+    return {last.result: op.Add(op.Mul(y, gain), shift)}

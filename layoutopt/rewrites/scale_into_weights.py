@@ -8,6 +8,7 @@ from layoutopt.engine import RESHAPES, Array, Constant, Family, Match, Op, Sketc
 from layoutopt.engine.proofs import known_shape, proven, rank, require
 from layoutopt.rewrites.columns import columns_behind, trace
 from layoutopt.rewrites.linear import Linear
+from layoutopt.rewrites.ranges import keeps_its_precision
 from layoutopt.rules.signature import NotProvenError
 
 _HALF = np.finfo(np.float16)
@@ -16,8 +17,8 @@ _HALF = np.finfo(np.float16)
 @rewrite(
     Family("scale_into_weights", "a constant scale inside the weights before it", default=False),
     Op("Mul Div", "x", Constant("scale")),
-    "x[3,4] W[4,4] B[4] G[2,2]: g = Gemm(x, W, B)  r = Reshape(g, [3,2,2])  y = Mul(r, G)",
-    "x[1,4,3,3] W[4,4,1,1] G[4,1,1]: c = Conv(x, W)  y = Mul(G, c)",
+    "x[3,4] W[4,4] B[4]: g = Gemm(x, W, B)  r = Reshape(g, [3,2,2])  y = Mul(r, [[2.0,-2.1],[2.05,1.95]])",
+    "x[1,4,3,3] W[2,4,1,1]: c = Conv(x, W)  y = Mul([[[0.5]],[[-0.52]]], c)",
     "x[3,4] k[4,3] W[4,4] B[4]: m = MatMul(x, W)  q = Add(m, B)  s = MatMul(q, k)  y = Div(s, 4.0)",
 )
 def scale_into_weights(m: Match, op: Sketch) -> Value:
@@ -52,6 +53,7 @@ def _stays_in_range(layer: Linear, factors: Array) -> bool:
     """In float16, which is also what an NPU makes of float32. A weight that is stored so must not be rounded again."""
     weight, sizes = layer.weight.array(), np.abs(factors)
     old = np.moveaxis(np.abs(weight), layer.weight_axis, 0).reshape(layer.width, -1).max(1, initial=0)
+    require(keeps_its_precision(old, factors))
     new = old * sizes
     largest = max(new.max(), np.abs(layer.bias.array().ravel() * sizes).max() if layer.bias else 0)
     if weight.dtype == np.float16:

@@ -10,6 +10,7 @@ from layoutopt.graph.dtypes import NPU_FLOATS
 from layoutopt.rewrites.places import moves_to, own_places
 from layoutopt.rules.signature import NotProvenError
 
+_SMALL_IMAGE = 256
 _BY_MAXIMUM = Family("reduce_max", "GlobalMaxPool and ReduceMin by ReduceMax", default=False)
 
 
@@ -78,3 +79,19 @@ def space_to_depth(m: Match, op: Sketch) -> Replacement:
             weight = op.Gather(conv.operand(1), order, axis=1)
             return {conv.result: op.like(conv, op.SpaceToDepth(x, blocksize=block), weight)}
     raise NotProvenError
+
+
+@rewrite(
+    Family("even_pool", "a mean over padded windows that counts the padding, times a constant", default=False),
+    Op("AveragePool", "x"),
+    "x[1,2,4,5]: y = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>(x)",
+)
+def even_pool(m: Match, op: Sketch) -> Value:
+    """Windows with a divisor each of their own have a slow kernel."""
+    image, kernel, pads = fixed_shape(m.x, 2), m.setting("kernel_shape"), m.setting("pads", [])
+    require(not m.setting("count_include_pad"), any(pads), m.x.dtype in NPU_FLOATS, math.prod(image) <= _SMALL_IMAGE)
+    require(m.setting("auto_pad") == "NOTSET", not m.setting("ceil_mode"), set(m.setting("dilations", [1])) == {1})
+    pooled = op.like(m.root, m.x, count_include_pad=1)
+    shares = op.computed(op.like(proven(pooled.producer), op.operand(np.ones((1, 1, *image), np.float32))))
+    require(len(kernel) == 2, shares.all())
+    return op.Mul(pooled, 1 / shares)

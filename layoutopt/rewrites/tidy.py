@@ -42,3 +42,11 @@ def run_of_reshapes(m: Match, op: Sketch) -> Value:
     first = proven(between.producer)
     require(first.is_a(*RESHAPES), between is not m.x or not borders_quantisers([first, m.root], m.index))
     return op.reshape(first.operand(), known_shape(m.root.result))
+
+
+@_tidy(Op("Add Sub Mul Div", ...), "x[2,3] z[2,1]: e = Expand(z, [2,3])  y = Div(x, e)")
+def broadcasts_itself(m: Match, op: Sketch) -> Value:
+    operands = m.root.operand(0), m.root.operand(1)
+    (expanded,) = (v for v in operands if v.varies and v.producer and v.producer.is_a("Expand"))
+    require(m.opset >= 7, all(value.shape == known_shape(m.root.result) for value in operands))
+    return op.like(m.root, *(proven(v.producer).operand() if v is expanded else v for v in operands))

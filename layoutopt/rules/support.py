@@ -9,6 +9,7 @@ import onnx
 from onnx import helper
 
 from layoutopt.graph.attributes import Attributes
+from layoutopt.graph.dtypes import FLOATS
 from layoutopt.graph.model import Node, Value
 from layoutopt.rules.registry import full_name
 
@@ -16,7 +17,7 @@ Terms: TypeAlias = Mapping[str, Any]
 """One way in which an operator is taken. A key that is none of `TERMS` names an attribute, and lists its values."""
 TERMS = {
     **dict.fromkeys(["min_rank", "max_rank", "max_inputs", "max_outputs"], int),
-    **{"types": list, "constant": list, "last_axis": bool},
+    **{"types": list, "constant": list, "floats": list, "last_axis": bool},
 }
 ANY_RANK = 64
 _NEVER_RUN = ("Identity", "Constant")
@@ -100,6 +101,9 @@ class Support:
             elif key == "constant":
                 fed = (name for name, value in zip(names, node.inputs, strict=False) if value and value.varies)
                 yield from (f"the target takes it only with a constant `{name}`" for name in fed if name in wanted)
+            elif key == "floats":
+                others = (name for name, v in zip(names, node.inputs, strict=False) if v and v.dtype not in FLOATS)
+                yield from (f"the target takes `{name}` only as floats" for name in others if name in wanted)
             elif key == "last_axis" and wanted and first and first.shape:
                 if _setting(node, "axis", schema) not in (-1, len(first.shape) - 1):
                     yield "the target takes it only on the last axis"

@@ -50,7 +50,7 @@ def _term(operator: str, given: object, value: Any) -> tuple[str, Any]:
     values = list(value) if isinstance(value, list | tuple) else [value]
     if not all(type(each) in (int, float, str) for each in values):
         raise UsageError(f"`{key}` of `{operator}` must be a list of numbers or strings, not {value!r}")
-    if key == "constant" and inputs:
+    if key in ("constant", "floats") and inputs:
         return key, [known(each, inputs, f"input of {operator}") for each in values]
     return key, list(map(type_entry, values)) if key == "types" else values
 

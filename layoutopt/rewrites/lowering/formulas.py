@@ -84,7 +84,12 @@ def comparisons(m: Match, op: Sketch) -> Value:
     return reduce(op.Or, (op.Equal(m.x, sign * math.inf) for sign in signs))
 
 
-@lowering("logic", "Xor and Not", Op("Equal", "a", "b"), "forbid=Equal a:bool[2,3] b:bool[3]: y = Equal(a, b)")
+@lowering(
+    "logic",
+    "Xor and Not",
+    Op("Equal", "a", "b"),
+    "forbid=Equal x[4,5] z[5]: a = Less(x, 0.0)  b = Less(z, 0.0)  y = Equal(a, b)",
+)
 def equal_flags(m: Match, op: Sketch) -> Value:
     require(m.a.dtype == TensorProto.BOOL)
     return op.Not(op.Xor(m.a, m.b))

@@ -3,19 +3,20 @@
 The node ends up between two Reshapes, which merge with those of its neighbours until no high rank is left.
 """
 
-from itertools import pairwise
-
-from layoutopt.algebra.sizes import Shape, fixed, product
+from layoutopt.algebra.sizes import Shape, fixed, product, sample
 from layoutopt.algebra.steps import steps_within
+from layoutopt.domains.channels_last import DOMAIN as CHANNELS_LAST
 from layoutopt.engine import RESHAPES, Family, Match, Node, Op, Replacement, Sketch, Stage, Value, rewrite
 from layoutopt.engine.proofs import known_shape, proven, rank, require
+from layoutopt.graph.index import Index
 from layoutopt.graph.quantisation import borders_quantisers, rounded_alike, unrounded
+from layoutopt.rewrites.tiles import CHANNELS
 from layoutopt.rules.frames import Frame, Piece
 from layoutopt.rules.parameters import ParameterEditor
 from layoutopt.rules.registry import RULES, signatures
 from layoutopt.rules.signature import FirstOf, Signature, letters
 
-NPU_RANK = 4
+NPU_RANK, _LARGEST_REGION = 4, 64
 _LIMIT = Family("rank_limit", "a node of too high a rank with axes merged, or a Transpose in steps", is_required=True)
 _ANY = Op(["Transpose", *(name for name in RULES if "." not in name)], ...)
 _HIGH = "x[6,4,6] W[1,1,3]: r = Reshape(x, [2,3,4,2,3])  z = {}  y = Reshape(z, [-1])"
@@ -49,9 +50,23 @@ def rank_limit(m: Match, op: Sketch) -> Replacement:
 )
 def low_rank(m: Match, op: Sketch) -> Replacement:
     """A second Transpose would cost more than the rank does."""
-    require(is_above(m.root, NPU_RANK))
+    require(is_above(m.root, NPU_RANK), _lies_between_reshapes(m.root, m.index))
     require(not borders_quantisers([m.root], m.index) or rounded_alike(m.root, m.index.only_reader(m.root.result)))
     return _lowered(m, op, NPU_RANK, most_steps=1)
+
+
+def _lies_between_reshapes(node: Node, index: Index) -> bool:
+    """Else the high rank stays at an input, an output or a 3-D operator, and the Reshapes from there only add work."""
+    nodes = {node: None}
+    pending = [node]
+    while pending and len(nodes) < _LARGEST_REGION:
+        each = pending.pop()
+        for value in (v for v in (*each.inputs, *each.outputs) if v and v.varies and len(v.shape or ()) > NPU_RANK):
+            if value.producer is None or value in index.exported or each.domain == CHANNELS_LAST:
+                return False
+            pending += [other for other in (value.producer, *index.readers[value]) if other not in nodes]
+            nodes |= dict.fromkeys(pending)
+    return True
 
 
 def _limit(m: Match) -> int:
@@ -129,14 +144,28 @@ def _groups(frame: Frame, max_rank: int) -> list[str]:
             [label in s for s in operands],
         )
 
-    for label in list(groups):
-        if is_too_high() and label not in special and all(sizes.get(label, 1) == 1 for sizes in operands):
-            groups.remove(label)
-    for first, second in pairwise(list(groups)):
-        are_alike = all(len({sizes.get(label, 1) for sizes in operands} - {1}) <= 1 for label in (first, second))
-        if is_too_high() and role(first) == role(second) and are_alike:
-            at = groups.index(second)
-            groups[at - 1 : at + 1] = [groups[at - 1] + second]
+    def is_unit(group: str) -> bool:
+        return group not in special and all(sizes.get(group, 1) == 1 for sizes in operands)
+
+    def can_merge(first: str, second: str) -> bool:
+        are_alike = all(len({sizes.get(label, 1) for sizes in operands} - {1}) <= 1 for label in first + second)
+        return are_alike and role(first[0]) == role(second[0])
+
+    def awkwardness(at: int) -> tuple[bool, int]:
+        """A short last axis fills no tile, and an NPU is slow on any other that is long."""
+        lengths = [max(sample(product(sizes.get(label, 1) for label in g)) for sizes in operands) for g in groups]
+        return at < len(groups) - 1 or lengths[at] >= CHANNELS // 2, lengths[at - 1] * lengths[at]
+
+    while is_too_high():
+        units = [group for group in groups if len(group) == 1 and is_unit(group)]
+        places = [at for at in range(1, len(groups)) if can_merge(*groups[at - 1 : at + 1])]
+        if units and not (units == groups[:1] and places):  # a batch of 1 stays first while it can
+            groups.remove(units[-1])
+        elif places:
+            at = min(places, key=awkwardness)
+            groups[at - 1 : at + 1] = [groups[at - 1] + groups[at]]
+        else:
+            break
     return groups
 
 
