@@ -13,10 +13,11 @@ from layoutopt.passes.counting import count_after, count_before, give_reasons
 from layoutopt.passes.folding import fold_all_constants, fold_transposed_constants
 from layoutopt.passes.functions import open_functions, open_our_functions, open_our_operators
 from layoutopt.passes.interface import change_layouts, fix_inputs, fix_outputs, restore_names
-from layoutopt.passes.layouts import choose_layouts, choose_with_groups
+from layoutopt.passes.layouts import cancel_as_the_runtime_does, choose_layouts, choose_with_groups
 from layoutopt.passes.limits import note_breaches, note_obstacles, refuse_forbidden
 from layoutopt.passes.loops import turn_loop_states
 from layoutopt.passes.opsets import lower_opset
+from layoutopt.passes.own_wrappers import leave_wrappers_to_the_runtime, note_outline
 from layoutopt.passes.rewriting import rewrites
 from layoutopt.passes.runner import Fact, Options, Pass, Work, until_stable
 from layoutopt.passes.sharing import share_constants
@@ -27,6 +28,7 @@ __all__ = ["Options", "Outcome", "read_graph", "run"]
 log = logging.getLogger(__name__)
 
 PASSES = [
+    Pass(note_outline),
     Pass(count_before),
     Pass(open_functions, needs=Fact.NOTHING),
     Pass(lower_opset, needs=Fact.NOTHING),
@@ -41,6 +43,7 @@ PASSES = [
         rewrites(Stage.TUNE),
         Pass(wrap),
         Pass(fold_transposed_constants, needs=Fact.ALL),
+        Pass(cancel_as_the_runtime_does, spoils=Fact.SHAPES),
         Pass(choose_with_groups, spoils=Fact.SHAPES),
         Pass(choose_layouts, spoils=Fact.SHAPES),
         Pass(turn_loop_states, spoils=Fact.SHAPES),
@@ -52,6 +55,7 @@ PASSES = [
     Pass(give_reasons, needs=Fact.ALL),
     Pass(finish_calls, spoils=Fact.SHAPES),
     Pass(open_our_functions, needs=Fact.NOTHING, spoils=Fact.SHAPES),
+    Pass(leave_wrappers_to_the_runtime, needs=Fact.ALL),
     Pass(refuse_forbidden, needs=Fact.NOTHING),
     Pass(note_breaches),
     Pass(share_constants),

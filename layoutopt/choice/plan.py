@@ -24,10 +24,10 @@ class Plan:
     network: Network
     changes: dict[Node, Candidate]
     """The nodes that do not keep their layout."""
-    gain: float
+    gain: float = 0
     """How much less it costs than the graph as it is."""
-    cost: float
-    optimal: bool
+    cost: float = 0
+    optimal: bool = True
 
 
 def choose(network: Network, strategy: Strategy) -> Plan:

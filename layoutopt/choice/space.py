@@ -5,13 +5,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 from layoutopt.algebra import orders
-from layoutopt.algebra.orders import LOGICAL, Order
+from layoutopt.algebra.orders import LOGICAL, Order, PermuteVector
 from layoutopt.algebra.sizes import Size, product, sample
 from layoutopt.choice import legality
 from layoutopt.choice.candidates import Candidate, Port
 from layoutopt.choice.kernel_costs import kernel_time
 from layoutopt.choice.repertoire import Way, cost_of
-from layoutopt.rules.frames import Frame, Layout
+from layoutopt.rules.frames import Frame, Layout, Piece
 from layoutopt.rules.signature import ANY_LAYOUT, NotProvenError
 from layoutopt.targets.target import Target
 from layoutopt.variants.variant import Limits, Variant
@@ -66,6 +66,14 @@ class Space:
         found = [self._candidate(frame, frame.own_layout) for frame in self._variants]
         found += [c for slot in self.slots for c in self._derive(slot, self.original.storages[slot] or LOGICAL, False)]
         return self._undominated([candidate for candidate in found if candidate and candidate.price < 0])
+
+    def transposed(self, slot: int, vector: PermuteVector) -> Candidate | None:
+        """The same operator with one operand's axes, those of size 1 too, in this order."""
+        frame = self.original.frame
+        labels = list(frame.operands[slot].sizes) if frame and slot in frame.operands else []
+        if not (frame and len(labels) == len(vector) == len(frame.own_layout)):
+            return None
+        return self._candidate(frame, tuple(Piece(labels[axis]) for axis in vector))
 
     @property
     def layouts_tried(self) -> int:

@@ -25,7 +25,7 @@ def count_before(work: Work) -> None:
 
 def give_reasons(work: Work) -> None:
     assert work.plan
-    work.tally.remaining, work.tally.suspects = account_for(work.plan)
+    work.tally.remaining, work.tally.suspects = account_for(work.plan.network)
 
 
 def count_after(work: Work) -> None:

@@ -2,17 +2,24 @@
 
 import logging
 from contextlib import suppress
+from dataclasses import replace
 
 from layoutopt.choice.network import Network
 from layoutopt.choice.plan import Plan, choose
 from layoutopt.choice.repertoire import families
+from layoutopt.choice.wrappers import is_passable
+from layoutopt.engine import Stage
 from layoutopt.graph.lifting import Lifting
+from layoutopt.graph.model import Graph, Node
 from layoutopt.passes.limits import count_forbidden
-from layoutopt.passes.runner import Fact, Work
+from layoutopt.passes.rewriting import rewrites
+from layoutopt.passes.runner import Fact, Pass, Work, until_stable
+from layoutopt.passes.wrappers import wrap
 from layoutopt.rebuilding import UnspellableError, rebuild
 from layoutopt.rewrites.fusion import in_group_norms
 from layoutopt.rewrites.layer_norm import fused_by_the_runtime
-from layoutopt.targets.forms import GROUPS, VARIANTS
+from layoutopt.targets.cycles import cycles
+from layoutopt.targets.forms import BY_CYCLES, GROUPS, VARIANTS
 from layoutopt.variants.group import find_composites
 
 log = logging.getLogger(__name__)
@@ -44,11 +51,31 @@ def choose_layouts(work: Work) -> bool:
     return False
 
 
+def cancel_as_the_runtime_does(work: Work) -> bool:
+    """A runtime with wrappers of its own moves Transposes through simple operators anyway. A choice must beat that."""
+    options = work.options
+    if not (options.target.own_wrappers and options.target.optimise and options.strategy == "optimal"):
+        return False
+    pinned = {node for node in work.graph.main.all_nodes() if not is_passable(node)} | _fused(work)
+    plan = choose(Network(work.graph, options.target, options.rules, pinned, is_wary=True), options.strategy)
+    if plan.gain <= 0 or work.rounds == MAX_ROUNDS:
+        return False
+    with suppress(UnspellableError):
+        return _adopt(plan, rebuild(plan), work)
+    return False
+
+
+def _fused(work: Work) -> set[Node]:
+    """Groups that the runtime runs as one kernel only while they keep their layout."""
+    target = work.options.target
+    return fused_by_the_runtime(work.index, target.uses) | (
+        in_group_norms(work.index) if target.own_wrappers else set()
+    )
+
+
 def plan_for(work: Work, is_wary: bool = False) -> Plan:
     options = work.options
-    fused = fused_by_the_runtime(work.index, options.target.uses)
-    fused |= in_group_norms(work.index) if options.target.own_wrappers else set()
-    plan = choose(Network(work.graph, options.target, options.rules, fused, is_wary), options.strategy)
+    plan = choose(Network(work.graph, options.target, options.rules, _fused(work), is_wary), options.strategy)
     work.tally.layouts_tried += plan.network.layouts_tried
     return plan
 
@@ -70,6 +97,24 @@ def _choose_and_rebuild(work: Work, is_wary: bool) -> bool:
     log.info("rewriting the graph")
     log.debug("%d nodes change their layout, which saves a cost of %d", len(plan.changes), plan.gain)
     rebuilt = rebuild(plan)
+    if options.target.cycles and options.target.uses(BY_CYCLES.name) and options.strategy == "optimal":
+        tally.offered.add(BY_CYCLES.name)
+        if _cycles(rebuild(plan), work) > _cycles(rebuild(replace(plan, changes={})), work):
+            tally.note("more Transposes could go, but the profile expects the model to be slower without them")
+            return False
+    return _adopt(plan, rebuilt, work)
+
+
+def _cycles(graph: Graph, work: Work) -> float:
+    """Once the rewrites that follow a choice of layouts are through with the graph, which is spoilt by that."""
+    trial = Work(graph, work.options)
+    until_stable(Pass(wrap), *map(rewrites, (Stage.SIMPLIFY, Stage.FINISH, Stage.LIMIT)))(trial)
+    trial.establish(Fact.SHAPES)
+    return cycles(trial.graph.main.all_nodes(), work.options.target.cycles)
+
+
+def _adopt(plan: Plan, rebuilt: Graph, work: Work) -> bool:
+    options, tally = work.options, work.tally
     if needed := sorted(count_forbidden(rebuilt, options.target) - count_forbidden(work.graph, options.target)):
         tally.note(f"more Transposes could go, but that takes {', '.join(needed)}, which the target forbids")
         tally.optimal = False

@@ -17,7 +17,10 @@ from layoutopt.graph.tidying import drop_unread, in_running_order
 from layoutopt.passes.limits import is_fused, refusal
 from layoutopt.passes.runner import Fact, Marks, Pass, Work
 from layoutopt.report.figures import Site
+from layoutopt.targets.cycles import cycles
 from layoutopt.targets.forms import REWRITES
+
+_FOR_SPEED = (Stage.TUNE, Stage.FINISH)
 
 
 def rewrites(stage: Stage) -> Pass:
@@ -75,7 +78,7 @@ class _Sweeper:
         allowed = []
         for change in self._changes(node, self._rewrites[node.op_type]):
             if change.is_sound() and self._makes_progress(change) and self._is_taken(change):
-                if self._target.uses(change.rewrite.family.name, change.key):
+                if self._target.uses(change.rewrite.family.name, change.key) and self._is_worth_it(change):
                     allowed.append(change)
                 else:
                     self._note(change, is_applied=False)
@@ -116,7 +119,18 @@ class _Sweeper:
             if marks.isdisjoint(_mark(step))
         )
 
+    def _is_worth_it(self, change: Change) -> bool:
+        """A site that the target names has been measured."""
+        is_optional = change.rewrite.stage in _FOR_SPEED and not change.rewrite.family.is_required
+        return not (is_optional and self._target.cycles) or change.key in self._target.sites or self._gain(change) >= 0
+
     def _gain(self, change: Change) -> float:
+        """Moves count for nothing, as most of them merge with their neighbours, or are the solver's to place."""
+        if weights := self._target.cycles:
+            old, new = (
+                [n for n in nodes if not n.is_a("Transpose", *RESHAPES)] for nodes in (change.removed, change.added)
+            )
+            return cycles(old, weights) - cycles(new, weights)
         return sum(map(_price, change.removed)) - sum(map(_price, change.added))
 
     def _commit(self, change: Change) -> None:

@@ -22,6 +22,8 @@ from layoutopt.variants.variant import Limits
 
 Marks: TypeAlias = frozenset[tuple[Rewrite, str]]
 """Rewrites, each with the operator of its root."""
+Outline: TypeAlias = dict[str, tuple[str, tuple[int, ...], tuple[int, ...]]]
+"""By a tensor's name: the operator that makes it, that one's `perm`, and its sample shape."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,8 @@ class Work:
     """The wrappers that the model came with, and the number of changes when they were read."""
     wrappers: dict[str, Node] = field(default_factory=dict)
     """The operator that each of the result's wrappers stands around, by the name of the wrapper's result."""
+    outline: Outline = field(default_factory=dict)
+    """Of the model as it came, if the target has wrappers of its own."""
     _index: Index | None = None
     _limits: Limits | None = None
 

@@ -141,10 +141,10 @@ def read_wrappers(work: Work) -> None:
         if call and taken.isdisjoint(call.members):
             calls.append(call)
             taken.update(call.members)
-        else:
+        elif not work.outline:
             sizes = [sample_bytes(value) * node.scope.runs for value in (node.operand(), *node.outputs) if value]
             work.tally.implied = (work.tally.implied[0] + len(sizes), work.tally.implied[1] + sum(sizes))
-    if calls and work.options.target.inline:
+    if calls and work.options.target.inline and not work.outline:
         moved = bytes_moved(work.graph, [node for node in taken if node.is_a("Transpose")])
         work.tally.before = replace(work.tally.before, wrapper_transposes=len(moved), wrapper_bytes=sum(moved.values()))
     if calls:
@@ -232,7 +232,7 @@ def _unwrap(graph: Graph, *, may_quantise: bool) -> dict[Node, Node]:
                 continue
             builder.origins = call.origins
             start, vector = len(scope.nodes), orders.invert(orders.channels_last(rank))
-            image = builder.add("Transpose", [call.operand()], marked(call.operand().name), perm=list(vector))
+            image = builder.add("Transpose", [call.operand()], marked(call.operand().name, vector), perm=list(vector))
             dequantiser = exact([call.operand().producer], "DequantizeLinear") if may_quantise else None
             operator.inputs[0] = builder.requantised(image, dequantiser) if dequantiser else image
             quantiser = exact([readers[value] for value in call.outputs if value and may_quantise], "QuantizeLinear")

@@ -1,6 +1,7 @@
 """Why each Transpose stays: what insists on the layout before it, and what on the layout after it."""
 
 from collections import deque
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -9,7 +10,6 @@ from layoutopt.algebra.marks import read_mark
 from layoutopt.algebra.orders import LOGICAL, Order, PermuteVector
 from layoutopt.algebra.sizes import fixed, sample
 from layoutopt.choice.network import Decision, Network
-from layoutopt.choice.plan import Plan
 from layoutopt.choice.prices import bytes_moved
 from layoutopt.domains.channels_last import DOMAIN as CHANNELS_LAST
 from layoutopt.domains.channels_last import SPATIAL_OPERATORS, standard_operator
@@ -80,9 +80,12 @@ def entry_for(
     return kind(operand.name, perm, size, reason, source=source, guessed=operand.is_guessed)
 
 
-def account_for(plan: Plan) -> tuple[list[Remaining], list[Suspect]]:
-    network, entries, suspects = plan.network, [], []
+def account_for(network: Network, but: Container[str] = ()) -> tuple[list[Remaining], list[Suspect]]:
+    """`but` has the results of the Transposes to leave out."""
+    entries, suspects = [], []
     for node, size in bytes_moved(network.graph).items():
+        if node.result.name in but:
+            continue
         if node.result not in network.views.by_value:
             entries.append(
                 entry_for(node, size, "its operand is empty, or has a rank or type that layouts cannot follow")

@@ -20,6 +20,9 @@ def _affine(m: Match, axis: int) -> tuple[Array, Array, Value]:
     adder, size = m.index.only_reader(m.root.result), length(m.x, axis)
     require(m.x.shape == known_shape(m.root.result), m.x.dtype == TensorProto.FLOAT, not is_in_a_group_norm(m.root))
 
+    maker = m.x.producer
+    require(axis < rank(m.x) - 1 or not (maker and maker.is_a("Mul", "Div")))  # it may end a norm, which is fused
+
     def per_channel(value: Value | None) -> Array | None:
         sizes = (1,) * (rank(m.x) - rank(value)) + known_shape(value) if value and value.is_constant else ()
         is_fit = value and len(sizes) == rank(m.x) and sizes[axis] == np.prod(sizes) == size
@@ -66,7 +69,6 @@ def affine_as_product(m: Match, op: Sketch) -> Replacement:
     if axis == 1:
         require(result is m.root.result)  # a compiler does the same to a Mul and an Add
         return op.BatchNormalization(m.x, gain, shift, shift, np.full_like(gain, 0.75), epsilon=0.25)
-    maker = m.x.producer
-    require(len(gain) <= _WIDEST_DIAGONAL, not (maker and maker.is_a("Mul", "Div")))  # that may be a norm, to be fused
+    require(len(gain) <= _WIDEST_DIAGONAL)
     product = op.MatMul(m.x, np.diag(gain))
     return {result: op.Add(product, shift) if shift.any() else product}

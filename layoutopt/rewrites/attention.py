@@ -45,6 +45,16 @@ def without_repeats(value: Value, m: Match) -> Value:
 
 
 @rewrite(
+    grouped_queries.family,
+    Op("Attention", "queries", "keys", "data", ...),
+    "opset=23 q[2,6,3,4] k[2,2,5,4]:" + _GROUPED + "y = Attention(q, r, r)",
+)
+def grouped_by_itself(m: Match, op: Sketch) -> Value:
+    require(not any(m.root.inputs[4:]), not any(m.root.outputs[1:]), not m.setting("kv_num_heads"))
+    return op.like(m.root, m.queries, without_repeats(m.keys, m), without_repeats(m.data, m))
+
+
+@rewrite(
     Family("unguarded_softmax", "a Softmax without its guard against rows that are wholly masked", default=False),
     Op("Where", Op("IsNaN", Op("Softmax", Op("Add", "scores", Constant("mask")), name="p")), Constant("zero"), "p"),
     "x[2,3,4] M[3,4]: s = Add(x, M)  p = Softmax(s)  n = IsNaN(p)  y = Where(n, 0.0, p)",
@@ -63,8 +73,7 @@ def unguarded_softmax(m: Match, op: Sketch) -> Value:
     "additive_mask",
     "the same, with its mask as numbers to add",
     Op("Attention", "queries", "keys", "data", "mask", ...),
-    "base=qnn opset=23 q[1,2,3,4] k[1,2,5,4] m:bool[3,5]: o = Or(m, [True,False,False,False,False])"
-    "  y = Attention(q, k, k, o)",
+    "base=qnn opset=23 q[1,2,3,4] k[1,2,5,4] m[3,5]: o = Less(m, [9.0,0.0,0.0,0.0,0.0])  y = Attention(q, k, k, o)",
 )
 def additive_mask(m: Match, op: Sketch) -> Replacement:
     require(m.mask.dtype == TensorProto.BOOL)

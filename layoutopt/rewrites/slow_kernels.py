@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from layoutopt.engine import Constant, Family, Match, Op, Replacement, Sketch, Value, rewrite
-from layoutopt.engine.proofs import fixed_shape, length, proven, rank, require
+from layoutopt.engine import Family, Match, Op, Replacement, Sketch, Value, rewrite
+from layoutopt.engine.proofs import fixed_shape, proven, rank, require
 from layoutopt.graph.dtypes import NPU_FLOATS
 from layoutopt.rewrites.places import moves_to, own_places
 from layoutopt.rules.signature import NotProvenError
@@ -23,39 +23,6 @@ def largest_pixel(m: Match, op: Sketch) -> Value:
 def least_as_largest(m: Match, op: Sketch) -> Value:
     require(m.x.dtype in NPU_FLOATS)
     return op.Mul(op.ReduceMax(op.Mul(m.x, -1), axes=m.setting("axes"), keepdims=m.setting("keepdims")), -1)
-
-
-@rewrite(
-    Family("scatter_as_select", "a ScatterND to constant, evenly spaced places as a Where or a Concat", default=False),
-    Op("ScatterND", "x", Constant("at"), "new"),
-    "x[2,6] u[2,3]: y = ScatterND(x, [[[0,1],[0,3],[0,5]],[[1,1],[1,3],[1,5]]], u)",
-    "x[5,3] u[2,3]: y = ScatterND(x, [[1],[2]], u)",
-)
-def scatter_as_select(m: Match, op: Sketch) -> Value:
-    shape, at = fixed_shape(m.x), m.at.array()
-    written = own_places(m.x)[tuple(np.moveaxis(at, -1, 0))].ravel() - 1
-    lines = [np.unique(line) for line in np.unravel_index(written, shape)]
-    require(np.array_equal(written, own_places(m.x)[np.ix_(*lines)].ravel() - 1), m.x.dtype in NPU_FLOATS)
-    cut = [axis for axis, line in enumerate(lines) if len(line) < shape[axis]]
-    return _assigned(m.x, op.reshape(m.new, [len(line) for line in lines]), {axis: lines[axis] for axis in cut}, op)
-
-
-def _assigned(x: Value, new: Value, lines: dict[int, np.ndarray], op: Sketch) -> Value:
-    """`x` with `new` at the crossings of these lines."""
-    if not lines:
-        return new
-    axis, size = min(lines), length(x, min(lines))
-    start, last, (step,) = int(lines[axis][0]), int(lines[axis][-1]), set(np.diff(lines[axis]).tolist()) or {1}
-    others = {other: line for other, line in lines.items() if other != axis}
-    new = _assigned(op.sliced(x, axis, start, last + 1, step), new, others, op) if others else new
-    if step == 1:
-        before, after = (
-            [op.sliced(x, axis, *span)] if span[0] < span[1] else [] for span in ((0, start), (last + 1, size))
-        )
-        return op.joined([*before, new, *after], axis)
-    nearest = np.clip((np.arange(size) - start) // step, 0, len(lines[axis]) - 1)
-    is_new = np.isin(np.arange(size), lines[axis]).reshape(-1, *[1] * (rank(x) - 1 - axis))
-    return op.Where(is_new, op.Gather(new, nearest, axis=axis), x)
 
 
 @rewrite(

@@ -23,12 +23,14 @@ def _defined_in(package: ModuleType, kind: type[Kind]) -> list[Kind]:
 VARIANTS = _defined_in(variants, Variant)
 GROUPS = _defined_in(variants, Group)
 REWRITES = _defined_in(rewrites, Rewrite)
+BY_CYCLES = Family("layouts_by_cycles", "new layouts only where the profile's `[cycles]` expect no loss")
 FAMILIES: dict[str, Family] = {
     family.name: family
     for family in [
         *(variant.family for variant in VARIANTS),
         *(rewrite.family for rewrite in REWRITES),
         *(hazard.family for hazard in HAZARDS),
+        BY_CYCLES,
     ]
     if family
 }

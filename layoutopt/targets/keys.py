@@ -7,6 +7,7 @@ from layoutopt.domains import channels_last
 from layoutopt.errors import UsageError
 from layoutopt.rules.registry import RULES
 from layoutopt.targets.costs import onnxruntime_rows, row_of
+from layoutopt.targets.cycles import WEIGHTS
 from layoutopt.targets.forms import FAMILIES, SWITCHES
 from layoutopt.targets.names import known
 from layoutopt.targets.operators import operator_entry, standard_operators, type_entry
@@ -16,7 +17,7 @@ KEYS: dict[str, type] = {
     **dict.fromkeys(["channels_last", "forbidden", "last_axis", "types"], frozenset),
     **dict.fromkeys(["max_rank", "max_opset", "transpose_charge"], int),
     **dict.fromkeys(["move_batch_axis", "inline", "own_wrappers", "fixed_sizes", "kernel_costs", "optimise"], bool),
-    **dict.fromkeys(["operators", "forms", "sites", "costs"], dict),
+    **dict.fromkeys(["operators", "forms", "sites", "costs", "cycles"], dict),
 }
 _TYPE_NAMES = {
     str: "a string",
@@ -82,9 +83,17 @@ def _cost(name: object, value: object) -> tuple[str, tuple[float, ...]]:
     return name, row
 
 
+def _weight(name: object, value: object) -> tuple[str, float]:
+    name = known(name, WEIGHTS, "weight of cycles")
+    if not isinstance(value, int | float) or isinstance(value, bool) or not 0 <= value <= _HIGHEST_COST:
+        raise UsageError(f"the weight `{name}` must be a number from 0 to {_HIGHEST_COST:,.0f}, not {value!r}")
+    return name, value
+
+
 _ENTRIES: dict[str, Callable[[object, Any], tuple[str, Any]]] = {
     "operators": operator_entry,
     "forms": _switch,
     "sites": _site,
     "costs": _cost,
+    "cycles": _weight,
 }

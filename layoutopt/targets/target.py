@@ -51,6 +51,7 @@ class Target:
     forms: Mapping[str, bool] = field(default_factory=dict, hash=False)
     sites: Mapping[str, bool] = field(default_factory=dict, hash=False)
     costs: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    cycles: Mapping[str, float] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         for key in KEYS:
@@ -102,6 +103,7 @@ class Target:
             "\n[forms]\n": forms,
             "\n[sites]\n": {_as_toml(key): is_on for key, is_on in self.sites.items()},
             "\n[costs]\n": self.costs,
+            "\n[cycles]\n": {_as_toml(name): weight for name, weight in self.cycles.items()},
         }
         return "".join(
             title + "".join(f"{key} = {_as_toml(value)}\n" for key, value in table.items() if value is not None)

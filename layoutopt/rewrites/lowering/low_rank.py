@@ -4,7 +4,7 @@ The node ends up between two Reshapes, which merge with those of its neighbours 
 """
 
 from layoutopt.algebra.sizes import Shape, fixed, product, sample
-from layoutopt.algebra.steps import steps_within
+from layoutopt.algebra.steps import merged, steps_within
 from layoutopt.domains.channels_last import DOMAIN as CHANNELS_LAST
 from layoutopt.engine import RESHAPES, Family, Match, Node, Op, Replacement, Sketch, Stage, Value, rewrite
 from layoutopt.engine.proofs import known_shape, proven, rank, require
@@ -49,10 +49,23 @@ def rank_limit(m: Match, op: Sketch) -> Replacement:
     in_quantised=True,
 )
 def low_rank(m: Match, op: Sketch) -> Replacement:
-    """A second Transpose would cost more than the rank does."""
+    """Even two Transposes cost far less than one Reshape of rank 5 that has several batches."""
     require(is_above(m.root, NPU_RANK), _lies_between_reshapes(m.root, m.index))
     require(not borders_quantisers([m.root], m.index) or rounded_alike(m.root, m.index.only_reader(m.root.result)))
-    return _lowered(m, op, NPU_RANK, most_steps=1)
+    return _lowered(m, op, NPU_RANK, most_steps=2)
+
+
+@rewrite(
+    low_rank.family,
+    Op("Transpose", Op(RESHAPES, ..., name="x")),
+    "z[2,12,3]: r = Reshape(z, [2,3,4,3])  y = Transpose<perm=[1,2,0,3]>(r)",
+    stage=Stage.LIMIT,
+)
+def one_batch(m: Match, op: Sketch) -> Value:
+    """An NPU takes the first of four axes for a batch, and fails on some Transposes that move it."""
+    shape, perm = merged(known_shape(m.x), tuple(m.setting("perm", [0])), NPU_RANK - 1)
+    require(rank(m.x) == NPU_RANK > len(shape), m.setting("perm")[0] != 0, 1 not in known_shape(m.x))
+    return op.reshape(op.transpose(op.reshape(m.x, shape), perm), known_shape(m.root.result))
 
 
 def _lies_between_reshapes(node: Node, index: Index) -> bool:
@@ -110,7 +123,7 @@ def _with_axes_merged(node: Node, op: Sketch, max_rank: int) -> Replacement:
         way = Signature((letters(rank(node.result)),), way.outputs)
     require(way.outputs, not way.shapes, not way.fronts)
     frame = Frame(way, *([value.shape if value else None for value in side] for side in (node.inputs, node.outputs)))
-    groups, values = _groups(frame, max_rank), node.inputs + node.outputs
+    groups, values = _groups(frame, max_rank, node.fed_by(*RESHAPES)), node.inputs + node.outputs
     shapes = {slot: _shape_in(groups, frame, slot) for slot in frame.operands}
     require(all(len(shapes.get(slot, value.shape or ())) <= max_rank for slot, value in enumerate(values) if value))
     inputs = [op.reshape(v, shapes[slot]) if v and slot in shapes else v for slot, v in enumerate(node.inputs)]
@@ -123,7 +136,7 @@ def _with_axes_merged(node: Node, op: Sketch, max_rank: int) -> Replacement:
     return {old: op.reshape(new, known_shape(old)) for old, new in zip(node.outputs, made, strict=True) if old}
 
 
-def _groups(frame: Frame, max_rank: int) -> list[str]:
+def _groups(frame: Frame, max_rank: int, reshape: Node | None) -> list[str]:
     """The labels that become one axis each. No more are dropped or merged than it takes."""
     way, operands = frame.signature, [operand.sizes for operand in frame.operands.values()]
     trailing = "".join(parameter.labels for parameter in way.parameters if isinstance(parameter, FirstOf))
@@ -151,15 +164,23 @@ def _groups(frame: Frame, max_rank: int) -> list[str]:
         are_alike = all(len({sizes.get(label, 1) for sizes in operands} - {1}) <= 1 for label in first + second)
         return are_alike and role(first[0]) == role(second[0])
 
-    def awkwardness(at: int) -> tuple[bool, int]:
+    def was_apart(at: int) -> bool:
+        """In the shape from which the data comes. If that stays, the Reshape goes."""
+        old, sizes = (reshape.operand().shape or () if reshape else ()), operands[0]
+        ahead = product(sizes.get(label, 1) for label in "".join(groups[:at]))
+        return len(old) <= max_rank and ahead in [product(old[:axis]) for axis in range(1, len(old))]
+
+    def awkwardness(at: int) -> tuple[bool, bool, int]:
         """A short last axis fills no tile, and an NPU is slow on any other that is long."""
         lengths = [max(sample(product(sizes.get(label, 1) for label in g)) for sizes in operands) for g in groups]
-        return at < len(groups) - 1 or lengths[at] >= CHANNELS // 2, lengths[at - 1] * lengths[at]
+        return was_apart(at), at < len(groups) - 1 or lengths[at] >= CHANNELS // 2, lengths[at - 1] * lengths[at]
 
     while is_too_high():
         units = [group for group in groups if len(group) == 1 and is_unit(group)]
         places = [at for at in range(1, len(groups)) if can_merge(*groups[at - 1 : at + 1])]
-        if units and not (units == groups[:1] and places):  # a batch of 1 stays first while it can
+        if units and not (
+            units == groups[:1] and not all(map(was_apart, places))
+        ):  # a batch of 1 stays first while it can
             groups.remove(units[-1])
         elif places:
             at = min(places, key=awkwardness)

@@ -5,6 +5,7 @@ from functools import reduce
 
 import numpy as np
 
+from layoutopt.algebra.orders import invert
 from layoutopt.engine import Array, Constant, Match, Op, Sketch, Value
 from layoutopt.engine.proofs import fixed_shape, known_shape, length, rank, require
 from layoutopt.graph.dtypes import FLOATS
@@ -59,9 +60,13 @@ def pool_in_two_steps(m: Match, op: Sketch) -> Value:
         is_idle = set(kernel + strides) == {1} and not any(pads)
         return x if is_idle else op.like(m.root, x, kernel_shape=kernel, strides=strides, pads=pads, dilations=None)
 
-    x = pooled(op.reshape(m.x, (batch, channels * depth, height, width)), kernel[1:], strides[1:], pads[1:3] + pads[4:])
-    x = op.reshape(x, (batch, channels, depth, rows * columns))
-    return op.reshape(pooled(x, [kernel[0], 1], [strides[0], 1], [pads[0], 0, pads[3], 0]), known_shape(m.root.result))
+    x = op.reshape(m.x, (batch, channels * depth, height, width))
+    x = pooled(x, kernel[1:], strides[1:], pads[1:3] + pads[4:])
+    # Across the planes, the columns serve as channels if there are no others.
+    order = (0, 3, 1, 2) if channels == 1 else (0, 1, 2, 3)
+    x = op.transpose(x if channels == 1 else op.reshape(x, (batch, channels, depth, rows * columns)), order)
+    x = pooled(x, [kernel[0], 1], [strides[0], 1], [pads[0], 0, pads[3], 0])
+    return op.reshape(op.transpose(x, invert(order)), known_shape(m.root.result))
 
 
 @lowering(
