@@ -59,15 +59,20 @@ def image(pick: Any) -> Block:
         [("MaxPool", [], {"kernel_shape": [3, 3], "pads": [1] * 4, "strides": [2, 2]})],
         [("Mul", [pick([(width, 1, 1), (1, 1, side, side)])], {}), ("Add", [first], {})],
         [("BatchNormalization", ones, {}), (pick(["Add", "Mul"]), [first], {})],
-        [("InstanceNormalization", ones[:2], {})],
+        [("InstanceNormalization", ones[:2], {}), (pick(["Relu", "Gelu"]), [], {})],
         [(pick(["GlobalAveragePool", "GlobalMaxPool"]), [], {})],
         [("Resize", ["", np.float32([1, 1, 2, 2])], {"mode": pick(["nearest", "linear"])})],
         [("Concat", [first], {"axis": pick([1, 2])})],
         [("Slice", [[1], [side], [pick([1, 2, 3])], [pick([1, 2])]], {})],
         *[[("SpaceToDepth", [], {"blocksize": 2})]] * even,
     ]
-    for op_type, operands, attributes in pick(steps):
-        block.add(op_type, *operands, **attributes)
+    chosen, shape = pick(steps), block.shape
+    for _ in range(3):
+        for op_type, operands, attributes in chosen:
+            block.add(op_type, *operands, **attributes)
+        if block.shape != shape:
+            break
+        block.add("Conv", (width, width, 1, 1))
     block.add("Conv", (8, block.shape[1], 1, 1))
     return block
 
@@ -83,8 +88,8 @@ def stem(pick: Any) -> Block:
 
 
 def signal(pick: Any) -> Block:
-    width, kernel, dilation = pick([8, 16, 32, 64, 128]), pick([3, 3, 5, 7, 9, 11, 15, 31]), pick([1, 1, 3])
-    size, rows, reach = pick([256, 1024, 2048, 4096]), pick([1, 1, 8, 16]), kernel // 2 * dilation
+    width, kernel, dilation = pick([8, 16, 32, 64, 128]), pick([3, 3, 5, 7, 9, 11, 15, 31, 63]), pick([1, 1, 3])
+    size, rows, reach = pick([64, 256, 1024, 2048, 4096]), pick([1, 1, 8, 16]), kernel // 2 * dilation
     block = Block([1, width, rows, size // rows])
     for stride in (pick([1, 1, 2]) if dilation == 1 else 1, 1):
         settings = {"pads": [0, reach] * 2, "dilations": [1, dilation], "strides": [1, stride]}
@@ -103,12 +108,18 @@ def tokens(pick: Any) -> Block:
         [("LayerNormalization", [(width,), (width,)]), ("Gelu", [])],
         [("Relu", []), ("Mul", [(width,)]), ("Add", [first])],
         [("Softmax", [])],
+        [("Tanh", []), ("Gelu", [])],
         [("Tanh", []), ("Mul", [first])],
         [("Relu", []), ("Gather", [[0, 0]])],
         [(pick(["ReduceMax", "ReduceMin", "ReduceSum"]), [[1]])],
     ]
-    for op_type, operands in pick(steps):
-        block.add(op_type, *operands)
+    chosen, shape = pick(steps), block.shape
+    for _ in range(3):
+        for op_type, operands in chosen:
+            block.add(op_type, *operands)
+        if block.shape != shape:
+            break
+        block.add("MatMul", (width, width))
     block.add("MatMul", (block.shape[-1], 32))
     return block
 

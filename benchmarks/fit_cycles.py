@@ -1,9 +1,12 @@
 """Fits the `[cycles]` of the qnn profile to Qualcomm's compiler, and gives the error on blocks that it did not see.
 
-The blocks are generated. The fit is a non-negative least squares of relative errors. Needs the extras qnn and bench.
+The blocks are generated, and each costs the mean of both chips.
+ The fit is a non-negative least squares of relative errors. Needs the extras qnn and bench.
 """
 
+import hashlib
 import json
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import blocks
@@ -14,14 +17,16 @@ from scipy.optimize import nnls
 
 import layoutopt
 from layoutopt import pipeline
-from layoutopt.files import Source
+from layoutopt.files import Draft, Source
 from layoutopt.passes.layouts import cancel_as_the_runtime_does
 from layoutopt.passes.runner import Options, Pass, Work
 from layoutopt.passes.wrappers import wrap
+from layoutopt.runtimes.kinds import find_runtime
+from layoutopt.search.arena import arena_for
 from layoutopt.targets.cycles import WEIGHTS, measures
 
 PROFILE = Path(layoutopt.__file__).parent / "targets" / "qnn.toml"
-CHIPS, BATCH, ROUNDS = ("qnn:v73", "qnn:v81"), 40, 20
+CHIPS, ROUNDS = ("v73", "v81"), 20
 
 
 def measures_of(model: onnx.ModelProto) -> list[float]:
@@ -34,15 +39,18 @@ def measures_of(model: onnx.ModelProto) -> list[float]:
     return [*(found[name] for name in WEIGHTS), 1]
 
 
-def estimates(models: list[onnx.ModelProto], memory: Path) -> list[float]:
-    """The geometric mean of both chips, or NaN where a block is not wholly on the chip."""
-    known = json.loads(memory.read_text()) if memory.exists() else []
-    for start in range(len(known), len(models), BATCH):
-        rows = [layoutopt.measure(models[start : start + BATCH], on=chip, effort=600).tried for chip in CHIPS]
-        costs = [[row.cost if row.cost and not row.on_cpu else np.nan for row in chip] for chip in rows]
-        known += np.sqrt(np.prod(costs, 0)).tolist()
-        memory.write_text(json.dumps(known))
-    return known[: len(models)]
+def estimates(chip: str, models: list[onnx.ModelProto], folder: Path) -> list[float]:
+    """NaN where a block is not wholly on the chip."""
+    memory = folder / f"{chip}.json"
+    known = json.loads(memory.read_text()) if memory.exists() else {}
+    keys = [hashlib.sha256(model.SerializeToString()).hexdigest() for model in models]
+    with arena_for(find_runtime(f"qnn:{chip}"), time_limit=60) as arena:
+        for key, model in zip(keys, models, strict=True):
+            if key not in known:
+                trial = arena.try_out(Draft.of(Source(model)))
+                known[key] = trial.cost if trial.cost and not trial.offload.on_cpu else np.nan
+                memory.write_text(json.dumps(known))
+    return [known[key] for key in keys]
 
 
 def fit(amounts: np.ndarray, costs: np.ndarray) -> np.ndarray:
@@ -56,13 +64,15 @@ def fit(amounts: np.ndarray, costs: np.ndarray) -> np.ndarray:
 
 def main() -> None:
     parser = console.new_parser(__doc__)
-    parser.add_argument("memory", type=Path, help="a JSON file that keeps the compiler's answers between runs")
-    parser.add_argument("--blocks", type=int, default=1000, help="every fifth is kept back")
+    parser.add_argument("memory", type=Path, help="a folder that keeps the compiler's answers between runs")
+    parser.add_argument("--blocks", type=int, default=1200, help="every fifth is kept back")
     parser.add_argument("--write", action="store_true", help="put the weights into the profile")
     args = parser.parse_args()
     console.print_versions("onnxruntime-qnn")
     models = [blocks.block(seed) for seed in range(args.blocks)]
-    amounts, costs = np.array(list(map(measures_of, models))), np.array(estimates(models, args.memory))
+    with ThreadPoolExecutor() as pool:
+        costs = np.mean(list(pool.map(lambda chip: estimates(chip, models, args.memory), CHIPS)), 0)
+    amounts = np.array(list(map(measures_of, models)))
     is_kept_back = np.arange(len(models)) % 5 == 0
     seen, unseen = (chosen & np.isfinite(costs) for chosen in (~is_kept_back, is_kept_back))
     weights = fit(amounts[seen], costs[seen])

@@ -6,7 +6,7 @@ from layoutopt.engine import Array, Constant, Family, Match, Op, Sketch, Value, 
 from layoutopt.engine.proofs import fixed_shape, require
 from layoutopt.graph.dtypes import NPU_FLOATS
 
-_MOST_CHANNELS, _LARGEST_BLOCK = 4, 4
+_MOST_CHANNELS, _LARGEST_BLOCK, _SMALL_KERNEL = 4, 4, 5
 
 
 @rewrite(
@@ -21,6 +21,7 @@ def stem_on_blocks(m: Match, op: Sketch) -> Value:
     require(len(kernel) == 2, channels <= _MOST_CHANNELS, 1 < block <= _LARGEST_BLOCK, min(kernel) > block)
     require(m.x.dtype in NPU_FLOATS, not any(image % block), m.setting("group") == 1, m.setting("auto_pad") == "NOTSET")
     require(set(m.setting("dilations", [1])) == {1}, before.min() >= 0)
+    require(min(kernel) > _SMALL_KERNEL or not m.root.fed_by("Transpose"))  # its gain is then the input's Transpose
     lead = -before % block
     taps = -(-(lead + kernel) // block)
     start, made = (before + lead) // block, np.array(fixed_shape(m.root.result, 2))

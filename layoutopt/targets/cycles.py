@@ -20,11 +20,12 @@ KINDS = (
     *("activation", "gelu", "arithmetic", "broadcast", "norm", "odd_norm", "softmax", "off_axis", "reduce", "slow"),
     *("reshape", "recut", "move_rows", "transpose", "high_rank", "copy", "copy_within_rows", "strided", "gather"),
 )
-MEASURES = ("calls", "tiles", "vectors", "elements", "products", "weights", "lines", "wide", "dilated", "strided")
-WEIGHTS = [f"{kind}.{measure}" for kind in KINDS for measure in MEASURES]
+MEASURES = ("calls", "tiles", "vectors", "elements", "products", "weights")
+_OF_CONVS = ("lines", "line_products", "wide", "reach", "strided", "thin")
+WEIGHTS = [f"{kind}.{measure}" for kind in KINDS for measure in MEASURES] + [f"conv.{name}" for name in _OF_CONVS]
 _VECTOR, _WIDE_KERNEL = 64, 8
 _BY_OPERATOR = {
-    **dict.fromkeys(["GlobalMaxPool", "ReduceMin", "ScatterND", "IsNaN"], "slow"),
+    **dict.fromkeys(["GlobalMaxPool", "ReduceMin", "ScatterND"], "slow"),
     **dict.fromkeys(["GlobalAveragePool", "ReduceMean", "ReduceMax", "ReduceSum", "ReduceL2"], "reduce"),
     **{"MaxPool": "pool", "Resize": "resize", "SpaceToDepth": "blocks", "DepthToSpace": "blocks", "Gather": "gather"},
     **{"BatchNormalization": "activation", "Expand": "broadcast", "Tile": "broadcast"},
@@ -73,13 +74,17 @@ def _conv(node: Node, old: Sizes, new: Sizes) -> dict[str, float]:
     get, (_, depth, *kernel) = node.attributes.get, _sizes(node.operand(1))
     per_tile = math.prod(kernel) * math.ceil(depth / CHANNELS)
     products = per_tile * tiles_in(new if node.is_a("Conv") else old)
+    is_line = kernel[-1] > 1 and (len(new) == 3 or new[-3] == 1)
+    overlaps = 1 < max(get("strides", [1]), default=1) < max(kernel)
     return {
         "products": products,
         "weights": per_tile * math.ceil(new[-1] / CHANNELS),
-        "lines": products * (kernel[-1] > 1 and (len(new) == 3 or new[-3] == 1)),
-        "wide": products * min(max(0, kernel[-1] - _WIDE_KERNEL), 4 * _WIDE_KERNEL),
-        "dilated": products * (max(get("dilations", [1]), default=1) > 1),
-        "strided": tiles_in(old) * (1 < max(get("strides", [1]), default=1) < max(kernel)),
+        "lines": tiles_in(old) * is_line,
+        "line_products": products * is_line,
+        "wide": tiles_in(old) * kernel[-1] * (kernel[-1] > _WIDE_KERNEL or max(get("dilations", [1]), default=1) > 1),
+        "reach": math.ceil(old[-1] / CHANNELS) * max(0, kernel[-1] - _WIDE_KERNEL) ** 2,
+        "strided": tiles_in(old) * overlaps,
+        "thin": tiles_in(old) * overlaps * (depth < CHANNELS // 4) * (old[-1] == depth) * kernel[-1],
     }
 
 
