@@ -18,6 +18,7 @@ from .options import (
     page_option,
     sample_options,
 )
+from .quantising import quantising_options
 from .terminal import echo, progress, say, table
 
 DIFFERENT = 1
@@ -61,6 +62,7 @@ def layoutopt_command() -> None:
 @click.option("--measure", metavar="RUNTIME", help="Try several results in this runtime, and keep the fastest.")
 @effort_option
 @click.option("--save-profile", "profile", metavar="FILE.toml", help="Also write the target that gives this result.")
+@quantising_options
 @interface_options
 @click.option("--no-verify", is_flag=True, help="Do not compare the two models in onnxruntime.")
 @deep_option
@@ -86,6 +88,7 @@ def optimize(
     Examples:
       layoutopt optimize model.onnx out.onnx
       layoutopt optimize model.onnx out.onnx --target qnn
+      layoutopt optimize model.onnx out.onnx --target qnn --quantise w8a16 --calibration samples.npz
       layoutopt optimize model.onnx out.onnx --measure openvino --save-profile best.toml
       layoutopt optimize model.onnx out.onnx --input-layout nchw:nhwc
       layoutopt optimize model.onnx out.onnx --input-shape image:1,3,224,224

@@ -30,7 +30,7 @@ def _data(context: click.Context, option: click.Parameter, entries: tuple[str, .
     return read_arrays(entries)
 
 
-def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     def apply(command: Command) -> Command:
         for option in reversed(options):
             command = option(command)
@@ -41,7 +41,7 @@ def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
 
 page_option = click.option("--report", "page", metavar="FILE.html", help="Also write the report as a page.")
 
-choice_options = _together(
+choice_options = together(
     click.option("--target", metavar="NAME|FILE", help="onnx (default), nchw, nhwc, qnn, or a TOML profile."),
     click.option(
         "--strategy",
@@ -54,7 +54,7 @@ choice_options = _together(
     page_option,
 )
 
-layout_options = _together(
+layout_options = together(
     click.option(
         "--input-layout",
         "input_layouts",
@@ -67,7 +67,7 @@ layout_options = _together(
     ),
 )
 
-sample_options = _together(
+sample_options = together(
     click.option(
         "--input-shape",
         "input_shapes",
@@ -81,7 +81,7 @@ sample_options = _together(
     ),
 )
 
-interface_options = _together(layout_options, sample_options)
+interface_options = together(layout_options, sample_options)
 
 effort_option = click.option(
     "--effort", type=float, metavar="SECONDS", help="About how long measuring may take at most (default 240)."
@@ -89,7 +89,7 @@ effort_option = click.option(
 
 deep_option = click.option("--deep", is_flag=True, help="Compare the intermediate tensors too.")
 
-output_options = _together(
+output_options = together(
     click.option("--json", "as_json", is_flag=True, help="Print the report as JSON."),
     click.option("-q", "--quiet", is_flag=True, help="Print only errors, and JSON if asked for."),
     click.option("-v", "--verbose", is_flag=True, help="Log each stage to standard error."),

@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from .quantising import show_quantisation
 from .terminal import say, table
 
 if TYPE_CHECKING:
@@ -75,6 +76,8 @@ def show_result(report: Report, model: str, output: str, seconds: float) -> None
         _verdict(report.verification)
     else:
         say("Not checked, as --no-verify asks.", style="yellow")
+    if report.quantisation:
+        show_quantisation(report.quantisation)
     say(f"Wrote {output} in {seconds:.1f} s.")
     if report.check_with and not contest:
         command = ["layoutopt", "measure", model, output, "--on", report.check_with]
@@ -116,6 +119,7 @@ def show_measurement(measurement: Measurement) -> None:
             "model": row.name,
             "cost": None if row.cost is None else measurement.spell(row.cost),
             "ratio": None if row.ratio is None else f"{row.ratio:.2f}",
+            "dB": None if row.snr is None else f"{row.snr:.1f}",
             "loads": row.loads,
             "agrees": row.agrees,
             "on CPU": row.on_cpu,

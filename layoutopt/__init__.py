@@ -11,6 +11,7 @@ import logging
 from layoutopt import ops
 from layoutopt.api import explain, measure, optimize, verify
 from layoutopt.errors import (
+    AccuracyError,
     CannotMeasureError,
     CannotVerifyError,
     LayoutoptError,
@@ -22,6 +23,7 @@ from layoutopt.errors import (
 )
 from layoutopt.report.measurement import Measurement, Reading
 from layoutopt.report.nodes import Refusal
+from layoutopt.report.quantisation import Quantisation
 from layoutopt.report.report import Report
 from layoutopt.result import Result
 from layoutopt.rules.along_axis import along_axis
@@ -34,6 +36,7 @@ from layoutopt.verification import Verification
 
 __version__ = "0.1.0"
 __all__ = [
+    "AccuracyError",
     "CannotMeasureError",
     "CannotVerifyError",
     "LayoutoptError",
@@ -41,6 +44,7 @@ __all__ = [
     "MismatchError",
     "ModelError",
     "OutputError",
+    "Quantisation",
     "Reading",
     "Refusal",
     "Report",

@@ -21,6 +21,8 @@ from layoutopt.hints import find_hints
 from layoutopt.interface import Interface, Layouts, describe
 from layoutopt.passes.validity import blaming_invalid
 from layoutopt.pipeline import Options, Outcome
+from layoutopt.quantising.quantiser import quantiser_for
+from layoutopt.quantising.samples import Calibration
 from layoutopt.report.measurement import Measurement
 from layoutopt.report.report import Report
 from layoutopt.result import Result
@@ -49,11 +51,17 @@ def optimize(
     deep: bool = False,
     measure: str | None = None,
     effort: float | None = None,
+    quantise: str | None = None,
+    calibration: Calibration | None = None,
+    min_snr: float | None = None,
 ) -> Result:
     """Take the Transposes out of a model: a ModelProto, an onnx_ir.Model or a path. The argument is never changed.
 
     `target` is `onnx` by default. With `measure`, that runtime picks the best of several results within about `effort`
-    seconds. Raises MismatchError if the result computes something else, and another LayoutoptError for bad input.
+    seconds. With `quantise`, the verified result is quantised on the samples of `calibration`.
+
+    Raises MismatchError if the result computes something else, AccuracyError if quantising leaves an output less than
+    `min_snr` dB, and another LayoutoptError for bad input.
     """
     start, clock = time.perf_counter(), Effort(effort)
     if measure is None and effort is not None:
@@ -62,19 +70,25 @@ def optimize(
     source = _load(model)
     interface = describe(source.proto, input_layouts, output_layouts, input_shapes, input_data, fix_shapes)
     check = partial(_check, Settings(interface, deep=deep) if verify else None)
-    if runtime:
-        names = runtime.targets if target is None else [target]
-        targets = [_options(interface, name, strategy, inline).target for name in names]
-        unchanged = _options(interface, UNCHANGED, strategy, inline)
-        with blaming_invalid(source):
-            options, outcome, verification, contest = hold_contest(source, unchanged, targets, runtime, clock, check)
-        result = Result(source, options, outcome)
-        result.report = replace(result.report, measurement=contest)
-    else:
-        result = _solve(source, _options(interface, target, strategy, inline), hint_budget=HINT_BUDGET)
-        verification = check(result._draft)
-    if verification is not None and not verification.agree:
-        raise MismatchError(f"{verification.summary()}; nothing was written, and this is a bug worth reporting")
+    with quantiser_for(source, interface, quantise, calibration, min_snr) as quantiser:
+        names = [target] if target is not None or not runtime else runtime.targets
+        choices = [_options(interface, name, strategy, inline) for name in names]
+        if quantiser:
+            choices = [replace(options, target=quantiser.suit(options.target)) for options in choices]
+        if runtime:
+            unchanged, targets = _options(interface, UNCHANGED, strategy, inline), [each.target for each in choices]
+            with blaming_invalid(source):
+                decision = hold_contest(source, unchanged, targets, runtime, clock, check, quantiser)
+            result, verification = Result(source, decision.options, decision.outcome), decision.verification
+            result.report, quantised = replace(result.report, measurement=decision.contest), decision.quantised
+        else:
+            result, quantised = _solve(source, choices[0], hint_budget=HINT_BUDGET), None
+            verification = check(result._draft)
+        if verification is not None and not verification.agree:
+            raise MismatchError(f"{verification.summary()}; nothing was written, and this is a bug worth reporting")
+        if quantiser:
+            quantised = quantised or quantiser.quantise(result._draft, result._graph)
+            result._quantise(*quantiser.conclude(quantised, result._graph))
     verified = bool(verification and verification.verified)
     result.report = replace(
         result.report, verified=verified, verification=verification, seconds=time.perf_counter() - start

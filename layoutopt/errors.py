@@ -43,3 +43,11 @@ class CannotMeasureError(LayoutoptError):
 
 class MismatchError(LayoutoptError):
     """The optimised model does not compute what the original does."""
+
+
+class AccuracyError(MismatchError):
+    """Quantising leaves less signal to noise than was asked for. `quantisation` has the figures."""
+
+    def __init__(self, message: str, quantisation: Any = None) -> None:
+        super().__init__(message)
+        self.quantisation = quantisation

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from layoutopt.graph.writing import write
 from layoutopt.interface.fixing import flags_to_fix
 from layoutopt.pipeline import Options, Outcome
 from layoutopt.report.growth import growth_notes
+from layoutopt.report.quantisation import Quantisation
 from layoutopt.report.report import Applied, FileBytes, Report
 from layoutopt.targets.forms import FAMILIES
 
@@ -75,6 +76,14 @@ class Result:
     def save_profile(self, path: PathLike) -> None:
         """Write `target` as a profile."""
         self._save_text(Path(path), self.target.to_profile())
+
+    def _quantise(self, draft: Draft, quantisation: Quantisation) -> None:
+        """The figures and the drawing stay those of the float graph, whose growth no longer matters."""
+        growth = set(growth_notes(self._draft, *astuple(self.report.file_bytes)))
+        notes = tuple(note for note in self.report.notes if note not in growth)
+        file_bytes = replace(self.report.file_bytes, after=draft.estimated_bytes())
+        self._draft = draft
+        self.report = replace(self.report, notes=notes, file_bytes=file_bytes, quantisation=quantisation)
 
     def _save_text(self, path: Path, text: str) -> None:
         files.check_companions([path], self._draft.source)

@@ -1,4 +1,4 @@
-"""Which nodes are written channels-first for a runtime that adds its own wrappers, and moves them through those nodes."""
+"""Which nodes stay channels-first for a runtime that adds wrappers itself, and moves them through those nodes."""
 
 from collections.abc import Hashable
 

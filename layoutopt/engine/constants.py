@@ -20,7 +20,13 @@ _FOLDED = ("Add", "Sub", "Mul", "Div", "Neg", "Sqrt", "MatMul", "ReduceSum", "Co
 def literal(numbers: Any, dtype: int | None) -> Array:
     """Without a type to go by, integers are int64 and others float32. A number may be rounded, but not lost."""
     exact = np.asarray(numbers)
-    plain = np.int64 if exact.dtype.kind == "i" or not exact.size else np.float32 if exact.dtype == float else None
+    plain = (
+        np.int64
+        if exact.dtype.kind == "i" or (isinstance(numbers, list | tuple) and not exact.size)
+        else np.float32
+        if exact.dtype == float
+        else None
+    )
     with np.errstate(all="ignore"):
         typed = exact.astype(helper.tensor_dtype_to_np_dtype(dtype) if dtype else plain or exact.dtype)
     if typed.dtype != exact.dtype and typed.dtype.kind in "iub":

@@ -6,7 +6,21 @@ from dataclasses import replace
 import onnx
 from onnx import helper
 
-from layoutopt.graph.model import Graph, Node, Scope, Value, reads
+from layoutopt.graph.index import Index
+from layoutopt.graph.model import RESHAPES, Graph, Node, Scope, Value, reads
+
+
+def around(nodes: Iterable[Node], index: Index, reach: int) -> list[Node]:
+    """These nodes, and those that their data passes within so many steps. A Reshape is no step."""
+    distances = dict.fromkeys(nodes, 0)
+    pending = list(distances)
+    for node in pending:
+        makers = [value.producer for value in node.inputs if value and value.varies]
+        for other in (*makers, *(reader for value in node.outputs if value for reader in index.data_readers(value))):
+            if other and other not in distances and other.scope is node.scope and distances[node] < reach:
+                distances[other] = distances[node] + (not other.is_a(*RESHAPES))
+                pending.append(other)
+    return pending
 
 
 def cut_out(graph: Graph, nodes: Iterable[Node]) -> Graph:

@@ -145,7 +145,8 @@ class _Sweeper:
 
     def _note(self, change: Change, *, is_applied: bool) -> None:
         tally, family = self._work.tally, change.rewrite.family.name
-        site = Site(family, change.key, origins_of(change.removed), is_applied)
+        is_for_speed = change.rewrite.stage is not Stage.SIMPLIFY
+        site = Site(family, change.key, origins_of(change.removed), is_applied, is_for_speed)
         tally.sites[site.key, id(site.origins[0]) if site.origins else 0] = site
         tally.offered.add(family)
         tally.forms += {family: int(is_applied)}

@@ -42,6 +42,8 @@ class Site:
     origins: tuple[onnx.NodeProto, ...] = field(repr=False)
     """The nodes of the user's model that it covers."""
     is_applied: bool
+    is_for_speed: bool
+    """Whether it may gain on one shape and lose on another, unlike what only tidies."""
 
 
 @dataclass

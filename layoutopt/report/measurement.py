@@ -29,6 +29,8 @@ class Reading:
     """The dearest first."""
     refused: tuple[Refusal, ...] | None = None
     fails_at: Place | None = None
+    snr: float | None = None
+    """Of its weakest output, in dB, if it was quantised."""
 
     def equal_nodes(self) -> list[list[NodeCost]]:
         """Those of one operator and shape, the dearest group first."""

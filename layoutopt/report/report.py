@@ -10,6 +10,7 @@ from layoutopt.algebra.orders import PermuteVector
 from layoutopt.report.figures import Figures
 from layoutopt.report.measurement import Contest
 from layoutopt.report.nodes import Refusal, by_kind
+from layoutopt.report.quantisation import Quantisation
 from layoutopt.report.reasons import Remaining
 from layoutopt.report.wording import remarks_on
 from layoutopt.verification import Verification
@@ -72,6 +73,7 @@ class Report:
     file_bytes: FileBytes = field(default_factory=FileBytes)
     forms: tuple[Applied, ...] = ()
     measurement: Contest | None = None
+    quantisation: Quantisation | None = None
     refused: tuple[Refusal, ...] = ()
     flags_to_fix: str | None = None
     check_with: str | None = None

@@ -3,6 +3,7 @@
 import numpy as np
 from onnx import TensorProto
 
+from layoutopt.algebra.sizes import product
 from layoutopt.engine import Array, Constant, Family, Match, Op, Replacement, Sketch, Value, rewrite
 from layoutopt.engine.proofs import known_shape, length, proven, rank, require
 from layoutopt.graph.dtypes import LARGEST_HALF
@@ -25,7 +26,7 @@ def _affine(m: Match, axis: int) -> tuple[Array, Array, Value]:
 
     def per_channel(value: Value | None) -> Array | None:
         sizes = (1,) * (rank(m.x) - rank(value)) + known_shape(value) if value and value.is_constant else ()
-        is_fit = value and len(sizes) == rank(m.x) and sizes[axis] == np.prod(sizes) == size
+        is_fit = value and len(sizes) == rank(m.x) and sizes[axis] == product(sizes) == size
         return value.array().ravel().astype(np.float64) if value and is_fit else None
 
     shift = per_channel(adder.input(1)) if adder and adder.is_a("Add") else None
@@ -70,5 +71,5 @@ def affine_as_product(m: Match, op: Sketch) -> Replacement:
         require(result is m.root.result)  # a compiler does the same to a Mul and an Add
         return op.BatchNormalization(m.x, gain, shift, shift, np.full_like(gain, 0.75), epsilon=0.25)
     require(len(gain) <= _WIDEST_DIAGONAL)
-    product = op.MatMul(m.x, np.diag(gain))
-    return {result: op.Add(product, shift) if shift.any() else product}
+    scaled = op.MatMul(m.x, np.diag(gain))
+    return {result: op.Add(scaled, shift) if shift.any() else scaled}

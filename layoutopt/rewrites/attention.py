@@ -3,7 +3,7 @@
 import numpy as np
 from onnx import TensorProto
 
-from layoutopt.engine import Constant, Family, Match, Op, Replacement, Sketch, Value, rewrite
+from layoutopt.engine import Constant, Family, Match, Node, Op, Replacement, Sketch, Value, rewrite
 from layoutopt.engine.proofs import fixed_shape, proven, require
 from layoutopt.rewrites.lowering import lowering
 from layoutopt.rewrites.places import moves_to, own_places
@@ -19,7 +19,7 @@ _GROUPED = "u = Unsqueeze(k, [2])  e = Expand(u, [2,2,3,5,4])  r = Reshape(e, [2
     "q[2,6,1,5] k[2,2,5,4]:" + _GROUPED + "y = MatMul(q, r)",
 )
 def grouped_queries(m: Match, op: Sketch) -> Value:
-    (batch, heads, rows, depth), keys, steps = fixed_shape(m.queries), m.keys, []
+    (batch, heads, rows, depth), keys, steps = fixed_shape(m.queries), m.keys, list[Node]()
     while (node := keys.producer) and (_scales(keys) or node.attributes.get("perm") == [0, 1, 3, 2]):
         steps.insert(0, node)
         keys = node.operand()

@@ -1,4 +1,4 @@
-"""onnxruntime makes one Gemm of a MatMul and its bias, but not in attention, where the bias is then a pass of its own."""
+"""onnxruntime makes one Gemm of a MatMul and its bias, but not in attention, where the bias then takes a pass."""
 
 import math
 

@@ -76,5 +76,6 @@ def whole_group_norm(m: Match, op: Sketch) -> Replacement:
     image = unchanged(op.reshape(norm.image, shape), 1, op) if is_reshaped else norm.image
     y = op.reshape(op.like(m.root, op.reshape(image, known_shape(m.root.result))), shape)
     ones = np.ones((length(y, 1), 1, 1))
-    gain, shift = [*(node.operand(1) for node in norm.nodes[3:]), *[ones, 0 * ones][len(norm.nodes) - 3 :]]
+    given = [node.operand(1) for node in norm.nodes[3:]]
+    gain, shift = given[0] if given else ones, given[1] if given[1:] else 0 * ones
     return {last.result: op.Add(op.Mul(y, gain), shift)}

@@ -62,11 +62,18 @@ def linear_from(product: Node, index: Index) -> Linear:
     layer = Linear(product, product.result, bias)
     if bias:
         require(bias.is_constant, product.is_a("Conv") or _is_per_column(bias, layer))
-    elif (adder := index.only_reader(product.result)) and adder.is_a("Add"):
-        for other in adder.inputs:
-            if other and other.is_constant and _is_per_column(other, layer):
-                return Linear(product, adder.result, other)
-    return layer
+        return layer
+    bias, result = bias_behind(product.result, index)
+    return Linear(product, result, bias) if bias and _is_per_column(bias, layer) else layer
+
+
+def bias_behind(value: Value, index: Index) -> tuple[Value | None, Value]:
+    """A vector that is added to the value and to nothing else, and that sum. Without one, the value."""
+    adder = index.only_reader(value)
+    for other in adder.inputs if adder and adder.is_a("Add") else ():
+        if adder and other and other.is_constant and sum(size != 1 for size in known_shape(other)) <= 1:
+            return other, adder.result
+    return None, value
 
 
 def _is_per_column(bias: Value, layer: Linear) -> bool:

@@ -65,7 +65,7 @@ def _moved(node: Node, operands: list[Array], result: Value, m: Match) -> Array:
         case "Concat":
             return np.concatenate(operands, axis)
         case "Gather":
-            return x.take(m.setting("indices", of=node), axis)
+            return np.asarray(x.take(m.setting("indices", of=node), axis))
         case "Neg":
             return -x
         case "Split":

@@ -1,4 +1,4 @@
-"""A rotary embedding swaps and negates features. Slices along the last axis are slow on an NPU, and a product is not."""
+"""A rotary embedding swaps and negates features. An NPU is slow at Slices of the last axis, and fast at products."""
 
 import numpy as np
 

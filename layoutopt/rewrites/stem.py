@@ -1,4 +1,4 @@
-"""A strided Conv on a few channels fills little of an NPU's 32. With each block of pixels as channels, it fills more."""
+"""A strided Conv on a few channels fills little of an NPU's 32. With blocks of pixels as channels, it fills more."""
 
 import numpy as np
 

@@ -31,5 +31,5 @@ def repeated(x: Value, times: Mapping[int, int], op: Sketch) -> Value:
 
 
 def _resized(image: Value, down: int, across: int, op: Sketch) -> Value:
-    roi, scales = None if op.opset >= 13 else np.float32([]), np.float32([1, 1, down, across])
+    roi, scales = None if op.opset >= 13 else np.empty(0, np.float32), np.array([1, 1, down, across], float)
     return op.Resize(image, roi, scales, coordinate_transformation_mode="asymmetric", nearest_mode="floor")

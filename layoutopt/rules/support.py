@@ -54,7 +54,8 @@ class Support:
         if self.types and (other := {type_name(v) for v in _operands(node) if v.dtype and v.varies} - self.types):
             return f"the target has no {min(other)}"
         faults = [list(self._faults(node, terms, rank_of(node))) for terms in self.ways(full_name(node))]
-        return next(iter(min(faults, key=len)), None) if faults else "the target has no such operator"
+        fewest = min(faults, key=len, default=["the target has no such operator"])
+        return fewest[0] if fewest else None
 
     def highest_rank(self, node: Node) -> int | None:
         """The node's own rank, or the highest below that at which the target would take it."""
@@ -75,7 +76,7 @@ class Support:
             return None
         own, old = schema_of(node.op_type, self.opset), schema_of(node.op_type, self.max_opset)
         if own is None or old is None:
-            return own and f"opset {self.max_opset} has no {node.op_type}"  # type: ignore[return-value]
+            return f"opset {self.max_opset} has no {node.op_type}" if own else None
         if node.op_type == "GridSample" and self.max_opset < 20 and len(node.operand().shape or ()) != 4:
             return f"GridSample takes only images in opset {self.max_opset}"
         if node.attributes.get("mode") == "wrap" and self.max_opset < 19:

@@ -84,10 +84,10 @@ class ReferenceRuntime:
 class ReferenceChild(ReferenceRuntime):
     """For sizes that nobody has tested, where onnxruntime may crash. With `patience`, a run has that many seconds."""
 
-    def __init__(self) -> None:
+    def __init__(self, folder: Path | None = None) -> None:
         self.patience: float | None = None
         self.longest_run = 0.0
-        self._child, self._dropped = Child(), list[int]()
+        self._child, self._dropped = Child(folder), list[int]()
 
     @property
     def crashes(self) -> int:

@@ -33,6 +33,7 @@ class Entrant:
     problem: str | None = None
     legend: Legend | None = None
     profile: Profile = field(default_factory=Profile)
+    snr: float | None = None
     fails_at: Place | None = None
     seconds_to_load: float = 0
     seconds_to_run: float = 0

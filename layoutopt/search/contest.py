@@ -3,14 +3,16 @@
 import logging
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from layoutopt import pipeline
 from layoutopt.errors import UsageError
-from layoutopt.files import Draft, Source
+from layoutopt.files import Draft, Source, load
 from layoutopt.graph.writing import write
 from layoutopt.interface.fixing import flags_to_fix
 from layoutopt.pipeline import Options, Outcome
+from layoutopt.quantising.quantiser import Quantised, Quantiser
 from layoutopt.report.measurement import ORIGINAL, Contest
 from layoutopt.result import draft_of
 from layoutopt.runtimes.protocol import Runtime
@@ -22,6 +24,7 @@ from layoutopt.search.legend import Legend
 from layoutopt.search.readings import measurement_of
 from layoutopt.search.referee import Referee
 from layoutopt.search.samples import draw_sample
+from layoutopt.search.sites import SiteTrials
 from layoutopt.targets.target import Target
 from layoutopt.verification import Verification
 
@@ -30,6 +33,8 @@ Check = Callable[[Draft], Verification | None]
 
 _RESERVE = 0.15
 """The share of the effort that is kept for confirming and verifying the winner."""
+_SHARE_FOR_SITES, _LEAST_SITE_GAIN = 0.35, 0.001
+_MOST_LOSS_DB = 1
 _PATIENCE, _LEAST_PATIENCE_SECONDS = 10, 60
 """A contestant that takes this many times the original's time to load and run is taken to hang."""
 
@@ -39,10 +44,17 @@ class Decision(NamedTuple):
     outcome: Outcome
     verification: Verification | None
     contest: Contest
+    quantised: Quantised | None
 
 
 def hold_contest(
-    source: Source, unchanged: Options, targets: Sequence[Target], runtime: Runtime, effort: Effort, check: Check
+    source: Source,
+    unchanged: Options,
+    targets: Sequence[Target],
+    runtime: Runtime,
+    effort: Effort,
+    check: Check,
+    quantiser: Quantiser | None = None,
 ) -> Decision:
     """`unchanged` gives the original with the interface asked for. `check` verifies a result that is about to win."""
     interface = unchanged.interface
@@ -51,17 +63,22 @@ def hold_contest(
         raise UsageError(f"{runtime.name} takes fixed sizes only; add {flags}, with the sizes that you use")
     climb = Climb(unchanged, targets, is_thorough=runtime.method == "estimate")  # Small gains take exact costs.
     with arena_for(runtime, effort.time_limit) as arena:
-        search = _Search(source, unchanged, arena, effort)
+        search = _Search(source, unchanged, arena, effort, quantiser)
         search.explore(climb)
         return search.decide(check)
 
 
 class _Search:
-    def __init__(self, source: Source, unchanged: Options, arena: Arena, effort: Effort) -> None:
-        self._source, self._arena, self._effort = source, arena, effort
+    def __init__(
+        self, source: Source, unchanged: Options, arena: Arena, effort: Effort, quantiser: Quantiser | None
+    ) -> None:
+        self._source, self._arena, self._effort, self._quantiser = source, arena, effort, quantiser
+        self._floats: dict[Entrant, Draft] = {}
+        self._quantised: dict[Entrant, Quantised] = {}
         log.info("measuring %s", ORIGINAL, extra={"progress": 0})
         outcome = pipeline.run(source, unchanged)
         self._sample = draw_sample(source, unchanged.interface, arena.runtime)
+        self._sample = replace(self._sample, outputs=None) if quantiser else self._sample  # it judges the values
         self._notes = list(self._sample.notes)
         self._users_graph = pipeline.read_graph(source, unchanged)
         self._original = self._enter(ORIGINAL, draft_of(source, unchanged, outcome), outcome)
@@ -75,7 +92,7 @@ class _Search:
         effort, original, last_seconds = self._effort, self._original, 0.0
         usual = original.seconds_to_load + original.seconds_to_run
         patience = min(max(_PATIENCE * usual, _LEAST_PATIENCE_SECONDS) if usual else math.inf, effort.time_limit)
-        for done, attempt in enumerate(climb):
+        for done, attempt in enumerate(climb.attempts(self._promising_sites)):
             if done and effort.left < _RESERVE * effort.seconds + last_seconds:
                 self._notes.append(f"time ran out with {climb.waiting + 1} or more untried; raise --effort for more")
                 break
@@ -88,6 +105,19 @@ class _Search:
             last_seconds = effort.spent - began
         self._arena.worker.time_limit = patience
 
+    def _promising_sites(self, best: Contestant) -> dict[str, bool]:
+        """The largest gain first. A cut-out has no samples to be quantised on."""
+        entrant, effort, flips = self._leader or self._original, self._effort, []
+        if self._quantiser or not entrant.cost or self._arena.runtime.method == "command":
+            return {}
+        costs = entrant.legend.costs(entrant.profile.costs or {}, entrant.cost) if entrant.legend else ()
+        deadline = effort.spent + _SHARE_FOR_SITES * effort.left
+        for flip in SiteTrials(self._users_graph, self._arena).flips(best, costs):
+            flips += [flip] if flip.gain > _LEAST_SITE_GAIN * entrant.cost else []
+            if effort.spent > deadline:
+                break
+        return {flip.key: flip.is_on for flip in sorted(flips, key=lambda flip: -flip.gain)}
+
     def _make(self, attempt: Attempt, *, is_the_only_one: bool) -> Contestant | None:
         try:
             return Contestant(attempt, pipeline.run(self._source, attempt.options))
@@ -98,8 +128,8 @@ class _Search:
             return None
 
     def _challenge(self, contestant: Contestant, climb: Climb) -> None:
-        leader, referee = self._leader, self._referee
         entrant, is_new = self._entrant_for(contestant)
+        leader, referee = None if self._leader and self._leader.problem else self._leader, self._referee
         if is_new:
             leads = referee.admit(entrant, self._sample.tolerance) and referee.overtakes(entrant, leader)
         else:
@@ -127,9 +157,23 @@ class _Search:
         return entrant, True
 
     def _enter(self, name: str, draft: Draft, outcome: Outcome) -> Entrant:
-        has_profile = self._arena.runtime.has_profile
-        legend = Legend(draft, outcome.graph, self._users_graph, outcome.sites.values()) if has_profile else None
-        return self._arena.enter(name, draft, self._sample, legend)
+        quantised = self._quantiser and self._quantiser.quantise(draft, outcome.graph)
+        staged, has_profile = Draft.of(load(quantised.path)) if quantised else draft, self._arena.runtime.has_profile
+        legend = Legend(staged, outcome.graph, self._users_graph, outcome.sites.values()) if has_profile else None
+        entrant = self._arena.enter(name, staged, self._sample, legend)
+        self._floats[entrant] = draft
+        if quantised:
+            self._quantised[entrant], entrant.snr = quantised, quantised.snr
+            self._rule_out_the_inaccurate()
+        return entrant
+
+    def _rule_out_the_inaccurate(self) -> None:
+        fit = {entrant: quantised.snr for entrant, quantised in self._quantised.items() if not entrant.problem}
+        least = min(self._arena.standing(entrant) for entrant in fit) if fit else ()
+        best = max((snr for entrant, snr in fit.items() if self._arena.standing(entrant) == least), default=0)
+        for entrant, snr in fit.items():
+            if snr < best - _MOST_LOSS_DB:
+                entrant.problem = f"is over {_MOST_LOSS_DB} dB less accurate than the best, once quantised"
 
     def decide(self, check: Check) -> Decision:
         if all(entrant.cost is None for entrant in self._arena.entrants):
@@ -138,7 +182,7 @@ class _Search:
         winner, verification = self._verified_winner(check)
         measurement = measurement_of(self._arena, self._notes)
         contest = Contest(**vars(measurement), before=self._original.cost, after=winner.cost, winner=winner.name)
-        return Decision(*self._results[winner], verification, contest)
+        return Decision(*self._results[winner], verification, contest, self._quantised.get(winner))
 
     def _verified_winner(self, check: Check) -> tuple[Entrant, Verification | None]:
         others = filter(self._referee.may_win, self._arena.entrants[1:])
@@ -156,5 +200,4 @@ class _Search:
     def _check(self, entrant: Entrant, check: Check) -> Verification | None:
         self._arena.worker.child.close()  # frees the memory
         log.info("verifying %s", entrant.name, extra={"progress": 0.95})
-        assert isinstance(entrant.model, Draft)
-        return check(entrant.model)
+        return check(self._floats[entrant])

@@ -1,12 +1,14 @@
 """The results that a contest may try."""
 
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from layoutopt.pipeline import Options, Outcome
 from layoutopt.targets.forms import SWITCHES
 from layoutopt.targets.target import Target
+from layoutopt.verification.results import counted
 
 _NEAR_MISS = 1.15
 """A switch that lost by less than this factor may win beside one that was found later."""
@@ -22,10 +24,19 @@ class Attempt(NamedTuple):
         return self.options.target.name
 
     def switched(self, family: str) -> "Attempt":
-        """Named as in `qnn +one -other`."""
-        target = Target.load(self.options.target, forms={family: not self.options.target.uses(family)})
+        return self._changed(forms={family: not self.options.target.uses(family)})
+
+    def with_sites(self, sites: Mapping[str, bool]) -> "Attempt":
+        return self._changed(sites=sites)
+
+    def _changed(self, **changes: Mapping[str, bool]) -> "Attempt":
+        """Named as in `qnn +one -other, 3 sites`."""
+        target = Target.load(self.options.target, **changes)
         changed = [other for other in target.forms if target.uses(other) != self.start.uses(other)]
         name = " ".join([self.start.name, *(f"{'+' if target.uses(other) else '-'}{other}" for other in changed)])
+        sites = [key for key, is_on in target.sites.items() if self.start.sites.get(key) != is_on]
+        digest = zlib.crc32(repr(target.sites).encode()) % 0x10000  # tells apart as many sites
+        name += f", {counted(len(sites), 'site')} ({digest:04x})" if sites else ""
         return Attempt(replace(self.options, target=replace(target, name=name)), self.start)
 
 
@@ -43,7 +54,7 @@ class Contestant:
 
 
 class Climb:
-    """Each target, and then the best so far with one family switched. A switch that wins stays for all later ones.
+    """Each target, and then the best so far with sites or one family switched. What wins stays for all later ones.
 
     Whoever iterates reports how each attempt fared, before asking for the next.
     """
@@ -58,10 +69,25 @@ class Climb:
         self._tried: dict[str, tuple[Contestant | None, float]] = {}
         self._ratio = 1.0
 
-    def __iter__(self) -> Iterator[Attempt]:
+    def attempts(self, promising_sites: Callable[[Contestant], dict[str, bool]]) -> Iterator[Attempt]:
         for attempt in self._first:
             self.waiting -= 1
             yield attempt
+        if self.best:
+            yield from self._by_site(promising_sites(self.best))
+        yield from self._by_family()
+
+    def _by_site(self, sites: dict[str, bool]) -> Iterator[Attempt]:
+        """A cut-out can mislead, so what does not win as a whole is tried in halves."""
+        parts = [list(sites.items())] if sites else []
+        while self.best and parts:
+            before, part = self.best, parts.pop(0)
+            self.waiting = len(parts)
+            yield before.attempt.with_sites(dict(part))
+            if self.best is before and part[1:]:
+                parts += [part[: len(part) // 2], part[len(part) // 2 :]]
+
+    def _by_family(self) -> Iterator[Attempt]:
         while self.best and (families := self._families(self.best)):
             self.waiting, self._ratio = len(families) - 1, 1.0
             yield self.best.attempt.switched(families[0])
@@ -76,7 +102,7 @@ class Climb:
         self._ratio = ratio
 
     def _families(self, best: Contestant) -> list[str]:
-        families = best.families(off_first=not self.is_ahead)
         ratios = {family: ratio for family, (beside, ratio) in self._tried.items() if beside is not best}
+        families = best.families(off_first=not self.is_ahead)
         again = [family for family in families if self._is_thorough and ratios.get(family, _NEAR_MISS) < _NEAR_MISS]
         return [family for family in families if family not in self._tried] + sorted(again, key=ratios.__getitem__)

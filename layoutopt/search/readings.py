@@ -48,6 +48,7 @@ def _reading(entrant: Entrant, first_cost: float | None) -> Reading:
         nodes=legend.costs(kernels, cost) if legend and kernels and cost is not None else None,
         refused=legend.refusals(refused) if legend and refused is not None else None,
         fails_at=entrant.fails_at,
+        snr=entrant.snr,
     )
 
 

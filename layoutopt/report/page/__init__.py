@@ -8,6 +8,7 @@ from layoutopt.report.page import sections
 from layoutopt.report.page.chart import bars, chart
 from layoutopt.report.page.costs import costs
 from layoutopt.report.page.drawing import draw
+from layoutopt.report.page.losses import losses
 from layoutopt.report.page.markup import Markup, lines, prose, tag
 from layoutopt.report.page.steps import steps_after, steps_before
 from layoutopt.report.report import Report
@@ -31,6 +32,7 @@ def render_page(title: str, original: Graph, optimised: Graph, report: Report) -
         sections.figures(report),
         sections.verdict(report),
         sections.notes(report),
+        losses(report.quantisation),
         chart(report.measurement),
         costs(report.measurement) if report.measurement else "",
         sections.forms(report),

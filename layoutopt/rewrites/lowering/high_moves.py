@@ -89,7 +89,7 @@ def _spread_image(sparse: Value, m: Match) -> tuple[Value, list[int], Array]:
 def unfold_as_conv(m: Match, op: Sketch) -> Value:
     gathers = m.node("rows"), m.node("columns")
     require([m.setting("axis", of=node) for node in gathers] == [2, 4], m.setting("perm") == [0, 1, 2, 4, 3, 5])
-    x, kernel, strides, steps = m.x, [], [], []
+    x, kernel, strides, steps = m.x, list[int](), list[int](), list[int]()
     for axis, node in enumerate(gathers, 2):
         at = np.array(proven(m.setting("indices", of=node)))
         (taps, count), step, stride = at.shape, at[1:2, 0].sum() or 1, at[0, 1:2].sum() or 1

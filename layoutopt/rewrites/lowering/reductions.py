@@ -56,7 +56,7 @@ def halving(m: Match, op: Sketch) -> Value:
 )
 def log_sum_exp(m: Match, op: Sketch) -> Value:
     require(m.x.dtype == TensorProto.FLOAT, m.limits.support.highest_rank(m.root) is None)
-    largest = op.Clip(op.ReduceMax(m.x, axes=_axes(m)), *np.finfo(np.float32).max * np.float32([-1, 1]))
+    largest = op.Clip(op.ReduceMax(m.x, axes=_axes(m)), np.finfo(np.float32).min, np.finfo(np.float32).max)
     return _kept_or_not(op.Add(op.Log(op.ReduceSum(op.Exp(op.Sub(m.x, largest)), axes=_axes(m))), largest), m, op)
 
 

@@ -40,10 +40,10 @@ def resize_by_axis(m: Match, op: Sketch) -> Value:
     for axis, scale in sorted(scales.items(), key=lambda entry: entry[1]):
         size, new = length(x, axis), length(m.root.result, axis)
         require(max(size, new) <= _LONGEST_AXIS)
-        wanted = {"scales": np.float32([1, 1, 1, scale])} if m.setting("scales") else {"sizes": [1, 1, size, new]}
+        wanted = {"scales": [1.0, 1.0, 1.0, scale]} if m.setting("scales") else {"sizes": [1, 1, size, new]}
         names = ("antialias", "coordinate_transformation_mode", "cubic_coeff_a", "exclude_outside", "mode")
         settings = {name: m.setting(name) for name in (*names, "nearest_mode")}
-        empty = {} if m.opset >= 13 else {"roi": np.float32([]), "scales": np.float32([])}
+        empty = {} if m.opset >= 13 else {"roi": np.empty(0, np.float32), "scales": np.empty(0, np.float32)}
         matrix = op.Resize(np.eye(size)[None, None], **empty | wanted, **settings)
         x = op.product_along(x, axis, op.computed(matrix).reshape(size, new))
     return op.reshape(x, fixed_shape(m.root.result))

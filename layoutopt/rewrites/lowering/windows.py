@@ -26,7 +26,7 @@ def zeros_between_taps(m: Match, op: Sketch) -> Value:
 
     def spread(weight: Array) -> Array:
         wide = np.zeros((*taps[:2], *kernel), weight.dtype)
-        wide[(..., *(slice(None, None, step) for step in steps))] = weight
+        wide[tuple(slice(None, None, step) for step in (1, 1, *steps))] = weight
         return wide
 
     return op.like(m.root, m.x, op.derived(m.w, spread, (*taps[:2], *kernel)), kernel_shape=kernel, dilations=None)

@@ -1,0 +1,50 @@
+"""The flags for quantising, and what it cost as people read it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+
+from .options import together
+from .terminal import say, table
+
+if TYPE_CHECKING:
+    from layoutopt import Quantisation
+
+quantising_options = together(
+    click.option(
+        "--quantise",
+        "--quantize",
+        "quantise",
+        type=click.Choice(["w8a16", "w8a8"], case_sensitive=False),
+        help="Also quantise: 8-bit weights, and 16-bit or 8-bit activations.",
+    ),
+    click.option(
+        "--calibration",
+        metavar="FILE.npz|FOLDER",
+        help="Real inputs by name, stacked on a new first axis, or a folder with an .npz for each.",
+    ),
+    click.option("--min-snr", type=float, metavar="DB", help="Write nothing below this signal to noise (default 10)."),
+)
+
+
+def show_quantisation(quantisation: Quantisation) -> None:
+    summary = quantisation.summary()
+    say(f"{summary[:1].upper()}{summary[1:]}.", style="green")
+    table([("dB", "output"), *((f"{output.snr:.1f}", output.name) for output in quantisation.outputs)], "><")
+    rows = [
+        (
+            f"{layer.own_snr:.1f}",
+            f"{layer.snr:.1f}",
+            (
+                f"{layer.op_type} {layer.name}{', beyond its calibrated range' if layer.saturates else ''}",
+                layer.source and f"from {layer.source}",
+            ),
+        )
+        for layer in quantisation.worst_layers()
+    ]
+    if rows:
+        table([("dB alone", "dB so far", "the layers that lose the most"), *rows], ">><")
+    for note in quantisation.notes:
+        say(f"Note: {note}", style="yellow")

@@ -1,0 +1,1 @@
+"""Has onnxruntime's quantiser quantise a result, and judges what comes out. See docs/quantising.md."""
