@@ -5,13 +5,14 @@ A rewrite passes over a root with its own mark, unless it makes the graph smalle
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from layoutopt.engine import RESHAPES, Rewrite, Stage
 from layoutopt.engine.change import Change, changes_at
 from layoutopt.graph.dtypes import sample_bytes
-from layoutopt.graph.model import Node, Scope
+from layoutopt.graph.model import Node, Scope, Value
 from layoutopt.graph.origins import origins_of
 from layoutopt.graph.tidying import drop_unread, in_running_order
 from layoutopt.passes.limits import is_fused, refusal
@@ -19,8 +20,6 @@ from layoutopt.passes.runner import Fact, Marks, Pass, Work
 from layoutopt.report.figures import Site
 from layoutopt.targets.cycles import cycles
 from layoutopt.targets.forms import REWRITES
-
-_FOR_SPEED = (Stage.TUNE, Stage.FINISH)
 
 
 def rewrites(stage: Stage) -> Pass:
@@ -120,17 +119,16 @@ class _Sweeper:
         )
 
     def _is_worth_it(self, change: Change) -> bool:
-        """A site that the target names has been measured."""
-        is_optional = change.rewrite.stage in _FOR_SPEED and not change.rewrite.family.is_required
-        return not (is_optional and self._target.cycles) or change.key in self._target.sites or self._gain(change) >= 0
+        """A site that the target names has been measured. Later stages gain only once their neighbours follow."""
+        is_priced = self._target.cycles and change.rewrite.stage is Stage.TUNE and change.key not in self._target.sites
+        return not is_priced or self._gain(change) >= 0
 
     def _gain(self, change: Change) -> float:
         """Moves count for nothing, as most of them merge with their neighbours, or are the solver's to place."""
         if weights := self._target.cycles:
-            old, new = (
-                [n for n in nodes if not n.is_a("Transpose", *RESHAPES)] for nodes in (change.removed, change.added)
+            return cycles(_at_work(change.removed, change, {}), weights) - cycles(
+                _at_work(change.added, change, change.equals), weights
             )
-            return cycles(old, weights) - cycles(new, weights)
         return sum(map(_price, change.removed)) - sum(map(_price, change.added))
 
     def _commit(self, change: Change) -> None:
@@ -150,6 +148,15 @@ class _Sweeper:
         tally.sites[site.key, id(site.origins[0]) if site.origins else 0] = site
         tally.offered.add(family)
         tally.forms += {family: int(is_applied)}
+
+
+def _at_work(nodes: Iterable[Node], change: Change, swapped: Mapping[Value, Value]) -> list[Node]:
+    """With the readers of the results, whose cost depends on what they fuse with."""
+    readers = dict.fromkeys(r for old in change.equals for r in change.index.readers[old] if r not in change.removed)
+    twins = [
+        replace(reader, inputs=[value and swapped.get(value, value) for value in reader.inputs]) for reader in readers
+    ]
+    return [node for node in (*nodes, *twins) if not node.is_a("Transpose", *RESHAPES)]
 
 
 def _mark(change: Change) -> Marks:

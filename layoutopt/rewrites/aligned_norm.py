@@ -7,24 +7,27 @@ import math
 
 import numpy as np
 
+from layoutopt.algebra.sizes import product, sample
 from layoutopt.engine import Constant, Family, Match, Op, Sketch, Stage, Value, rewrite
-from layoutopt.engine.proofs import length, rank, require
+from layoutopt.engine.proofs import known_shape, length, rank, require
 from layoutopt.graph.dtypes import NPU_FLOATS
+from layoutopt.rewrites.tiles import CHANNELS
 
-_TILE, _WIDEST = 32, 512
+_WIDEST, _FEWEST_ROWS = 512, 256
 
 
 @rewrite(
     Family("aligned_norm", "LayerNorm on a multiple of 32 features, with copies of the mean appended", default=False),
     Op("LayerNormalization", "x", Constant("gain"), "shift?"),
-    "x[2,3,4,12] G[12] B[12]: y = LayerNormalization<epsilon=0.125>(x, G, B)",
+    "x[2,12,12,12] G[12] B[12]: y = LayerNormalization<epsilon=0.125>(x, G, B)",
     stage=Stage.FINISH,
 )
 def aligned_norm(m: Match, op: Sketch) -> Value:
     width, affine = length(m.x, -1), [m.gain, *filter(None, [m.get("shift")])]
-    more = -width % _TILE
+    more = -width % CHANNELS
     require(more, width < _WIDEST, m.setting("axis") in (-1, rank(m.x) - 1), m.x.dtype in NPU_FLOATS)
     require(not any(m.root.outputs[1:]), all(value.shape == (width,) for value in affine))
+    require(sample(product(known_shape(m.x)[:-1])) >= _FEWEST_ROWS)
     share = width / (width + more)
     wide = op.MatMul(m.x, np.hstack([np.eye(width), np.full((width, more), 1 / width)]))
     affine = [op.padded(value, 0, 0, more) for value in (op.Mul(m.gain, math.sqrt(share)), *affine[1:])]
@@ -42,7 +45,7 @@ def one_product(m: Match, op: Sketch) -> Value:
     require(rank(m.first) == rank(m.second) == 2, m.x.dtype in NPU_FLOATS)
     require(
         any(
-            max(matrix.shape) - min(matrix.shape) < _TILE and _only_copies(matrix)
+            max(matrix.shape) - min(matrix.shape) < CHANNELS and _only_copies(matrix)
             for matrix in (m.first.array(), m.second.array())
         )
     )

@@ -13,7 +13,7 @@ from layoutopt.rules.signature import NotProvenError
 def takes_in_gelu(value: Value) -> bool:
     """Whether a product, a dense or depthwise Conv, or a sum makes the value, perhaps with moves in between."""
     node = value.producer
-    while node and node.is_a("Transpose", "Reshape", "Squeeze", "Unsqueeze", "Identity", "Slice", "Split"):
+    while node and node.is_a("Transpose", "Reshape", "Squeeze", "Unsqueeze", "Identity"):
         node = node.operand().producer
     if node and node.op_type.startswith("Conv") and node.domain in ("", CHANNELS_LAST):
         return node.attributes.get("group", 1) == 1 or (node.operand(1).shape or ())[1:2] == (1,)

@@ -4,22 +4,24 @@ import math
 
 import numpy as np
 
-from layoutopt.engine import RESHAPES, Family, Match, Op, Sketch, Stage, Value, rewrite
-from layoutopt.engine.proofs import fixed_shape, proven, rank, require, scalar_of
+from layoutopt.engine import RESHAPES, Family, Match, Op, Replacement, Sketch, Stage, Value, rewrite
+from layoutopt.engine.proofs import fixed_shape, length, proven, rank, require, scalar_of
 from layoutopt.graph.dtypes import NPU_FLOATS
 from layoutopt.rewrites.activations import is_activation
+from layoutopt.rewrites.columns import picks
 from layoutopt.rewrites.tiles import CHANNELS, tiles_in
 from layoutopt.rules.registry import RULES
+from layoutopt.shapes.contents import slices
 
 FAMILY = Family("full_tiles", "pointwise operators and sums on a last axis that fills tiles", default=False)
 _POINTWISE = [name for name, rule in RULES.items() if rule.family == "pointwise" and "." not in name]
-_LEAST_GAIN, _WIDEST = 2, 256
+_LEAST_GAIN, _WIDEST, _WIDEST_SELECTION, _SHORT = 1.5, 256, 1024, CHANNELS // 2
 
 
 @rewrite(
     FAMILY,
     Op(_POINTWISE, ...),
-    "x[1,1,8,64] z[1,64,8]: r = Reshape(x, [1,64,8])  a = Add(r, z)  y = Relu(a)",
+    "x[1,32,32] z[1,128,8]: r = Reshape(x, [1,128,8])  a = Add(r, z)  y = Relu(a)",
     "x[1,8,32] z[1,8,1,1,2] G[4,1,2]: r = Reshape(x, [1,8,4,4,2])  d = Mul(r, G)  y = Add(z, d)",
     stage=Stage.FINISH,
     shares=True,
@@ -48,6 +50,51 @@ def _fitted(operand: Value, shape: tuple[int, ...], wide: tuple[int, ...], op: S
         any(own[at:] == shape[at:] and math.prod(shape[at:]) == period for at in range(len(shape))),
     )
     return op.Tile(op.reshape(operand, (*wide[:-1], period)), [*[1] * (len(wide) - 1), wide[-1] // period])
+
+
+@rewrite(
+    FAMILY,
+    Op([*_POINTWISE, "Slice", "Pad"], ...),
+    "x[1,9,32]: r = Reshape(x, [1,9,4,8])  s = Slice(r, [1], [9], [1])  y = Tanh(s)",
+    "x[1,9,4,8]: p = Pad(x, [0,1,0,0,0,0,0,0])  y = Reshape(p, [1,10,32])",
+    stage=Stage.FINISH,
+    shares=True,
+)
+def heads_side_by_side(m: Match, op: Sketch) -> Value:
+    """Small heads as one axis, where they are that on the way in or out anyway."""
+    node, (*outer, heads, size) = m.root, fixed_shape(m.root.result)
+    data = list(filter(None, node.inputs)) if is_activation(node) else [node.operand()]
+    require(outer, size <= _SHORT, heads > 1, all(fixed_shape(value)[-2:] == (heads, size) for value in data))
+    sources = [v.producer.operand() for v in data if v.producer and v.producer.is_a(*RESHAPES)]
+    goals = [reader.result for reader in m.index.readers[node.result] if reader.is_a(*RESHAPES)]
+    require(any(fixed_shape(value)[-1:] == (heads * size,) for value in sources + goals))
+    merged = [op.reshape(value, (*fixed_shape(value)[:-2], heads * size)) for value in data]
+    if node.is_a("Slice"):
+        require(all(0 <= axis < len(outer) for axis, *_ in proven(slices(node))))
+        result = op.like(node, *merged)
+    elif node.is_a("Pad"):
+        pads = np.reshape(m.setting("pads"), (2, -1))
+        require(m.opset >= 11, not node.input(3), not pads[:, -2:].any())
+        result = op.like(node, *merged, op.operand(pads[:, :-1].ravel()))
+    else:
+        result = op.like(node, *merged)
+    return op.reshape(result, (*outer, heads, size))
+
+
+@rewrite(
+    FAMILY,
+    Op("Split", Op(RESHAPES, "wide", name="x"), ...),
+    "z[1,5,12]: r = Reshape(z, [1,5,2,6])  a, b = Split<axis=3>(r, [2,4])",
+    stage=Stage.FINISH,
+)
+def parts_of_heads(m: Match, op: Sketch) -> Replacement:
+    """A product picks each part from all heads at once."""
+    (*_, heads, size), (axis, parts) = fixed_shape(m.x), picks(m.root)
+    require(axis == rank(m.x) - 1, heads > 1, length(m.wide, -1) == heads * size <= _WIDEST_SELECTION)
+    require(m.x.dtype in NPU_FLOATS, all(0 < len(part) <= _SHORT for part in parts), rank(m.wide) > 1)
+    eye = np.eye(heads * size).reshape(-1, heads, size)
+    picked = (op.MatMul(m.wide, eye[..., part].reshape(len(eye), -1)) for part in parts)
+    return {old: op.reshape(new, fixed_shape(old)) for old, new in zip(m.root.outputs, picked, strict=True) if old}
 
 
 @rewrite(

@@ -168,7 +168,8 @@ def _groups(frame: Frame, max_rank: int, reshape: Node | None) -> list[str]:
         """In the shape from which the data comes. If that stays, the Reshape goes."""
         old, sizes = (reshape.operand().shape or () if reshape else ()), operands[0]
         ahead = product(sizes.get(label, 1) for label in "".join(groups[:at]))
-        return len(old) <= max_rank and ahead in [product(old[:axis]) for axis in range(1, len(old))]
+        is_good = 0 < len(old) <= max_rank and sample(old[-1]) >= CHANNELS // 2
+        return is_good and ahead in [product(old[:axis]) for axis in range(1, len(old))]
 
     def awkwardness(at: int) -> tuple[bool, bool, int]:
         """A short last axis fills no tile, and an NPU is slow on any other that is long."""
