@@ -84,9 +84,9 @@ class Node:
         return self.inputs[index] if index < len(self.inputs) else None
 
     def operand(self, index: int = 0) -> Value:
-        """An input that is known to be there."""
-        value = self.inputs[index]
-        assert value is not None
+        """Raises IndexError for one that is absent."""
+        if (value := self.inputs[index]) is None:
+            raise IndexError(index)
         return value
 
     def fed_by(self, *op_types: str) -> Node | None:

@@ -13,13 +13,13 @@ from layoutopt.engine.proofs import known_shape, length, rank, require
 from layoutopt.graph.dtypes import NPU_FLOATS
 from layoutopt.rewrites.tiles import CHANNELS
 
-_WIDEST, _FEWEST_ROWS = 512, 256
+_WIDEST, _FEWEST_ROWS = 512, 512
 
 
 @rewrite(
     Family("aligned_norm", "LayerNorm on a multiple of 32 features, with copies of the mean appended", default=False),
     Op("LayerNormalization", "x", Constant("gain"), "shift?"),
-    "x[2,12,12,12] G[12] B[12]: y = LayerNormalization<epsilon=0.125>(x, G, B)",
+    "x[2,16,17,12] G[12] B[12]: y = LayerNormalization<epsilon=0.125>(x, G, B)",
     stage=Stage.FINISH,
 )
 def aligned_norm(m: Match, op: Sketch) -> Value:

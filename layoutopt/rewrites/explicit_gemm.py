@@ -2,7 +2,7 @@
 
 import math
 
-from layoutopt.engine import Constant, Family, Match, Op, Sketch, Stage, Value, rewrite
+from layoutopt.engine import RESHAPES, Constant, Family, Match, Op, Sketch, Stage, Value, rewrite
 from layoutopt.engine.proofs import fixed_shape, rank, require
 from layoutopt.graph.dtypes import NPU_FLOATS
 
@@ -17,3 +17,17 @@ def explicit_gemm(m: Match, op: Sketch) -> Value:
     (*outer, depth), shape = fixed_shape(m.x), fixed_shape(m.root.result)
     require(rank(m.w) == 2, m.bias.shape == shape[-1:], len(outer) == 2, m.x.dtype in NPU_FLOATS)
     return op.reshape(op.Gemm(op.reshape(m.x, (math.prod(outer), depth)), m.w, m.bias), shape)
+
+
+@rewrite(
+    explicit_gemm.family,
+    Op("Add", Op(RESHAPES, Op("MatMul", "x", Constant("w"), name="product"), ...), Constant("bias")),
+    "x[6,4] W[4,5] B[5]: m = MatMul(x, W)  r = Reshape(m, [2,3,5])  y = Add(r, B)",
+    stage=Stage.LIMIT,
+)
+def gemm_before_a_reshape(m: Match, op: Sketch) -> Value:
+    shape = fixed_shape(m.root.result)
+    require(
+        rank(m.x) == rank(m.w) == 2, m.bias.shape == shape[-1:] == fixed_shape(m.product, 1), m.x.dtype in NPU_FLOATS
+    )
+    return op.reshape(op.Gemm(m.x, m.w, m.bias), shape)

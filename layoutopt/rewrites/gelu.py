@@ -1,21 +1,16 @@
 """GELU in any spelling, in the one that runtimes fuse. Apart from it, few NPUs have an Erf."""
 
 import math
-from contextlib import suppress
 
 from onnx import TensorProto
 
-from layoutopt.algebra.polynomials import ONE, UNIT, Polynomial, Term, is_near, plus, times
 from layoutopt.engine import Family, Match, Node, Op, Replacement, Sketch, Stage, Value, rewrite
 from layoutopt.engine.proofs import proven, require, scalar_of
 from layoutopt.graph.dtypes import NPU_FLOATS
 from layoutopt.graph.index import Index
-from layoutopt.rules.signature import NotProvenError
+from layoutopt.rewrites.activations import multiple_of
 
-_FIRST_OPSET, _MOST_NODES = 20, 16
-_HALF = TensorProto.FLOAT16
-_ERF = Term(mean=1)  # any second unknown will do
-_GELU = {Term(x=1), Term(x=1, mean=1)}
+_FIRST_OPSET, _HALF = 20, TensorProto.FLOAT16
 
 
 @rewrite(
@@ -29,26 +24,8 @@ def gelu(m: Match, op: Sketch) -> Replacement:
     wanted, precision = math.sqrt(2 if m.node("scaled").is_a("Div") else 0.5), 1e-3 if m.x.dtype == _HALF else 1e-5
     require(math.isclose(proven(scalar_of(m.factor)), wanted, rel_tol=precision))
     require(m.x.dtype in NPU_FLOATS, not is_usual_gelu(m.root, m.index))
-    known: dict[Value, Polynomial] = {m.x: {Term(x=1): UNIT}, m.root.result: {_ERF: UNIT}}
-    pending, found = [*m.index.readers[m.x], *m.index.readers[m.root.result]], None
-    while pending and len(known) < _MOST_NODES:
-        with suppress(NotProvenError, OverflowError):
-            node = pending.pop(0)
-            terms = known[node.result] = _followed(node, known)
-            pending += m.index.readers[node.result]
-            if terms.keys() == _GELU and is_near(*terms.values()) and (not found or m.index.only_reader(found) is node):
-                found = node.result
-    y, scale = _spelled(m.x, op), 2 * known[proven(found)][Term(x=1)].item()
-    return {proven(found): y if math.isclose(scale, 1) else op.Mul(y, scale)}
-
-
-def _followed(node: Node, known: dict[Value, Polynomial]) -> Polynomial:
-    require(node.is_a("Add", "Sub", "Mul", "Div"))
-    a, b = (known.get(v) or {ONE: UNIT * proven(scalar_of(v))} for v in (node.operand(0), node.operand(1)))
-    if node.is_a("Div"):
-        require(b.keys() == {ONE}, b.get(ONE))
-        return times(a, {ONE: 1 / b[ONE]})
-    return times(a, b) if node.is_a("Mul") else plus(a, times(b, {ONE: UNIT if node.is_a("Add") else -UNIT}))
+    result, scale = multiple_of(m.x, m.root.result, (0.5, 0.5), m.index)
+    return {result: _spelled(m.x, op) if scale == 1 else op.Mul(_spelled(m.x, op), scale)}
 
 
 def _spelled(x: Value, op: Sketch) -> Value:

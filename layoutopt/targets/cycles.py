@@ -21,12 +21,12 @@ KINDS = (
     *("reshape", "recut", "move_rows", "transpose", "high_rank", "copy", "copy_within_rows", "strided", "gather"),
 )
 MEASURES = ("calls", "tiles", "vectors", "elements", "products", "weights")
-_OF_CONVS = ("lines", "line_products", "wide", "reach", "strided", "thin")
+_OF_CONVS = ("lines", "line_products", "wide", "wide_and_thin", "reach", "strided", "thin")
 WEIGHTS = [f"{kind}.{measure}" for kind in KINDS for measure in MEASURES] + [f"conv.{name}" for name in _OF_CONVS]
 _VECTOR, _WIDE_KERNEL = 64, 8
 _BY_OPERATOR = {
-    **dict.fromkeys(["GlobalMaxPool", "ReduceMin", "ScatterND"], "slow"),
-    **dict.fromkeys(["GlobalAveragePool", "ReduceMean", "ReduceMax", "ReduceSum", "ReduceL2"], "reduce"),
+    **dict.fromkeys(["GlobalMaxPool", "ReduceMin", "ReduceL2", "ScatterND"], "slow"),
+    **dict.fromkeys(["GlobalAveragePool", "ReduceMean", "ReduceMax", "ReduceSum"], "reduce"),
     **{"MaxPool": "pool", "Resize": "resize", "SpaceToDepth": "blocks", "DepthToSpace": "blocks", "Gather": "gather"},
     **{"BatchNormalization": "activation", "Expand": "broadcast", "Tile": "broadcast"},
 }
@@ -75,13 +75,15 @@ def _conv(node: Node, old: Sizes, new: Sizes) -> dict[str, float]:
     per_tile = math.prod(kernel) * math.ceil(depth / CHANNELS)
     products = per_tile * tiles_in(new if node.is_a("Conv") else old)
     is_line = kernel[-1] > 1 and (len(new) == 3 or new[-3] == 1)
+    wide = tiles_in(old) * kernel[-1] * (kernel[-1] > _WIDE_KERNEL or max(get("dilations", [1]), default=1) > 1)
     overlaps = 1 < max(get("strides", [1]), default=1) < max(kernel)
     return {
         "products": products,
         "weights": per_tile * math.ceil(new[-1] / CHANNELS),
         "lines": tiles_in(old) * is_line,
         "line_products": products * is_line,
-        "wide": tiles_in(old) * kernel[-1] * (kernel[-1] > _WIDE_KERNEL or max(get("dilations", [1]), default=1) > 1),
+        "wide": wide,
+        "wide_and_thin": wide * (depth < CHANNELS),
         "reach": math.ceil(old[-1] / CHANNELS) * max(0, kernel[-1] - _WIDE_KERNEL) ** 2,
         "strided": tiles_in(old) * overlaps,
         "thin": tiles_in(old) * overlaps * (depth < CHANNELS // 4) * (old[-1] == depth) * kernel[-1],
