@@ -1,8 +1,11 @@
 from collections import defaultdict
 
+import kit
+import onnx
 import pytest
 from conformance import cases, reversed_axes, runs, transposed, transposes_left, with_constant_parameters
 
+import layoutopt
 from layoutopt import Target
 from layoutopt.rules.registry import RULES
 
@@ -50,3 +53,31 @@ def test_pointwise_cases_lose_all_their_transposes():
     any_prelu = Target.load("nchw", forms={"channels_last_prelu": True})
     assert len(wrapped) > 100
     assert [case.name for case in wrapped if case and transposes_left(case, any_prelu)] == []
+
+
+def without_its_operator(case):
+    return Target.load("nchw", forbidden=[case.operator])
+
+
+LIMITS = {
+    "its operator forbidden": without_its_operator,
+    "qnn": lambda case: "qnn",
+    "opset 17 at most": lambda case: Target.load("nchw", max_opset=17),
+}
+
+
+@pytest.mark.parametrize("limit", LIMITS)
+def test_no_case_of_the_onnx_suite_is_lowered_wrongly(limit):
+    lowered, wrong = 0, {}
+    for case in filter(runs, (with_constant_parameters(case) for case in cases() if case.operator)):
+        if case.model.graph.node[0].domain:
+            continue
+        try:
+            result = layoutopt.optimize(case.model, target=LIMITS[limit](case), verify=False)
+            onnx.checker.check_model(result.model)
+            case._replace(atol=max(case.atol, 1e-5)).check(kit.run(result.model, case.feeds))
+            lowered += bool(result.report.forms)
+        except Exception as error:
+            wrong[case.name] = f"{type(error).__name__}: {error}"[:300]
+    assert not wrong
+    assert lowered > 50

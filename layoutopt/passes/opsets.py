@@ -47,7 +47,7 @@ def lower_opset(work: Work) -> bool:
     draft = write(work.graph)
     try:
         draft = _converted(draft, highest)
-    except RuntimeError as error:
+    except (RuntimeError, version_converter.ConvertError) as error:
         work.tally.note(f"{stays}: ONNX's converter says {str(error).rpartition('failed: ')[2].strip()!r}")
     else:
         work.graph = read_again(work.graph, draft)

@@ -40,6 +40,7 @@ def leave_wrappers_to_the_runtime(work: Work) -> None:
     if _has_gained_nothing(work):
         samples, work.graph = work.graph.samples, read(work.graph.source)
         work.graph.samples = samples
+        work.tally.forms.clear()
         drop_unread(work.graph, constants_only=True)
         work.spoil(Fact.ALL)
         work.establish(Fact.ALL)
@@ -75,7 +76,8 @@ def _has_gained_nothing(work: Work) -> bool:
     """The same operators on the same shapes: only names and constants' spellings can differ."""
     interface = work.options.interface
     is_as_read = not work.graph.source.proto.functions and not work.options.target.max_opset
-    if work.tally.forms or not is_as_read or interface.changes_layouts or interface.fix_shapes:
+    has_forms = any(site.is_applied and site.is_for_speed for site in work.tally.sites.values())
+    if has_forms or not is_as_read or interface.changes_layouts or interface.fix_shapes:
         return False
     return Counter(_outline(work.graph).values()) == Counter(work.outline.values())
 

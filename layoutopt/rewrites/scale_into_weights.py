@@ -5,9 +5,9 @@ from contextlib import suppress
 import numpy as np
 
 from layoutopt.engine import RESHAPES, Array, Constant, Family, Match, Op, Sketch, Value, rewrite
-from layoutopt.engine.proofs import known_shape, proven, rank, require
+from layoutopt.engine.proofs import known_shape, proven, rank, require, scalar_of
 from layoutopt.rewrites.columns import columns_behind, trace
-from layoutopt.rewrites.linear import Linear
+from layoutopt.rewrites.linear import Linear, linear_behind
 from layoutopt.rewrites.ranges import keeps_its_precision
 from layoutopt.rules.signature import NotProvenError
 
@@ -61,3 +61,17 @@ def _stays_in_range(layer: Linear, factors: Array) -> bool:
     else:
         old, new = old.max(), new.max()
     return bool(largest <= _HALF.max and np.all(new >= np.minimum(old, 16 * _HALF.tiny)))
+
+
+@rewrite(
+    scale_into_weights.family,
+    Op("Mul Div", Op("Clip", Op("Add", "x", Constant("shift")), name="clipped"), Constant("scale")),
+    "x[1,4,3,3] W[2,4,1,1] B[2]: c = Conv(x, W, B)  a = Add(c, 3.0)  k = Clip(a, 0.0, 6.0)  y = Div(k, 6.0)",
+)
+def hard_sigmoid_into_weights(m: Match, op: Sketch) -> Value:
+    """The layer takes in the shift and the scale, and then the Clip."""
+    layer, scale = linear_behind(m.x, m.index), proven(scalar_of(m.scale)) ** (-1 if m.root.is_a("Div") else 1)
+    require(scale > 0, m.x.shape == m.root.result.shape, _stays_in_range(layer, np.full(layer.width, scale)))
+    low, high = (proven(m.setting(name, of=m.node("clipped"))) * scale for name in ("min", "max"))
+    bias = op.Mul(op.Add(proven(layer.bias), proven(scalar_of(m.shift))), scale)
+    return op.Clip(layer.rebuilt(op, layer.x, op.Mul(layer.weight, scale), bias), min=low, max=high)

@@ -179,9 +179,9 @@ def _groups(frame: Frame, max_rank: int, reshape: Node | None) -> list[str]:
     while is_too_high():
         units = [group for group in groups if len(group) == 1 and is_unit(group)]
         places = [at for at in range(1, len(groups)) if can_merge(*groups[at - 1 : at + 1])]
-        if units and not (
-            units == groups[:1] and not all(map(was_apart, places))
-        ):  # a batch of 1 stays first while it can
+        # A batch of 1 stays first while it can, and always before an axis that is worked on.
+        keeps_batch = places and (groups[1] in special or not all(map(was_apart, places)))
+        if units and not (units == groups[:1] and keeps_batch):
             groups.remove(units[-1])
         elif places:
             at = min(places, key=awkwardness)
