@@ -7,7 +7,7 @@ import numpy as np
 from layoutopt.engine import RESHAPES, Array, Constant, Family, Match, Op, Sketch, Value, rewrite
 from layoutopt.engine.proofs import known_shape, proven, rank, require, scalar_of
 from layoutopt.rewrites.columns import columns_behind, trace
-from layoutopt.rewrites.linear import Linear, linear_behind
+from layoutopt.rewrites.linear import Linear
 from layoutopt.rewrites.ranges import keeps_its_precision
 from layoutopt.rules.signature import NotProvenError
 
@@ -70,8 +70,9 @@ def _stays_in_range(layer: Linear, factors: Array) -> bool:
 )
 def hard_sigmoid_into_weights(m: Match, op: Sketch) -> Value:
     """The layer takes in the shift and the scale, and then the Clip."""
-    layer, scale = linear_behind(m.x, m.index), proven(scalar_of(m.scale)) ** (-1 if m.root.is_a("Div") else 1)
+    (layer, movers), scale = trace(m.x, m.index), proven(scalar_of(m.scale)) ** (-1 if m.root.is_a("Div") else 1)
     require(scale > 0, m.x.shape == m.root.result.shape, _stays_in_range(layer, np.full(layer.width, scale)))
     low, high = (proven(m.setting(name, of=m.node("clipped"))) * scale for name in ("min", "max"))
     bias = op.Mul(op.Add(proven(layer.bias), proven(scalar_of(m.shift))), scale)
-    return op.Clip(layer.rebuilt(op, layer.x, op.Mul(layer.weight, scale), bias), min=low, max=high)
+    clipped = op.Clip(layer.rebuilt(op, layer.x, op.Mul(layer.weight, scale), bias), min=low, max=high)
+    return op.repeat(movers, {layer.result: clipped})[m.x]

@@ -2,9 +2,12 @@
 
 from functools import partial
 
-from layoutopt.engine import RESHAPES, Constant, Family, Match, Op, Sketch, Stage, Value, rewrite
-from layoutopt.engine.proofs import known_shape, proven, require, scalar_of
+import numpy as np
+
+from layoutopt.engine import RESHAPES, Family, Match, Op, Sketch, Stage, Value, rewrite
+from layoutopt.engine.proofs import known_shape, proven, require
 from layoutopt.graph.quantisation import borders_quantisers, unrounded
+from layoutopt.rewrites.fusion import is_in_a_group_norm
 from layoutopt.shapes.contents import FOLLOWED, slices
 
 TIDY = Family("tidy", "constants computed ahead, idle nodes dropped and runs of Reshapes merged", default=False)
@@ -18,9 +21,17 @@ def known(m: Match, op: Sketch) -> Value:
     return op.constant(proven(m.root.result.numbers), "known")
 
 
-@_tidy(Op(list(_NEUTRAL), "x", Constant("other")), "x[2,3]: m = Mul(1.0, x)  s = Sub(m, 0.0)  y = Relu(s)")
+@_tidy(
+    Op(list(_NEUTRAL), "x", "other"),
+    "x[2,3]: m = Mul(1.0, x)  s = Sub(m, 0.0)  y = Relu(s)",
+    "x[2,3]: z = Expand([0.0], [2,3])  s = Add(x, z)  y = Relu(s)",
+)
 def neutral(m: Match, op: Sketch) -> Value:
-    require(m.x.shape == known_shape(m.root.result), scalar_of(m.other) == _NEUTRAL[m.root.op_type])
+    """Such as a mask that masks nothing. A GroupNorm is fused only with its Mul and its Add."""
+    maker = m.other.producer
+    unit = maker.operand() if maker and maker.is_a("Expand") else m.other
+    require(m.x.shape == known_shape(m.root.result), unit.is_constant, not is_in_a_group_norm(m.root))
+    require(np.all(unit.array() == _NEUTRAL[m.root.op_type]))
     return m.x
 
 

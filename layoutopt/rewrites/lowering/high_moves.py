@@ -116,3 +116,18 @@ def unfold_as_transpose(m: Match, op: Sketch) -> Value:
     require(at.ndim == 2, np.array_equal(at.T.ravel(), np.arange(length(m.x, axis))))
     blocks = op.reshape(m.x, (*shape[:axis], *at.T.shape, *shape[axis + 1 :]))
     return op.transpose(blocks, [*range(axis), axis + 1, axis, *range(axis + 2, len(shape) + 1)])
+
+
+@lowering(
+    "blocks_spread_out",
+    "blocks that are computed at a high rank and then interleaved, by a DepthToSpace",
+    Op(RESHAPES, Op("Transpose", "x", name="turned")),
+    "max_rank=5 z[2,3,2,2,4,5]: x = Relu(z)  t = Transpose<perm=[0,1,4,2,5,3]>(x)  y = Reshape(t, [2,3,8,10])",
+)
+def blocks_spread_out(m: Match, op: Sketch) -> Value:
+    """Behind a Reshape it is a plain pixel shuffle, for which the solver has more choices."""
+    batch, channels, block, other, height, width = fixed_shape(m.x)
+    require(m.setting("perm", of=m.node("turned")) == [0, 1, 4, 2, 5, 3], block == other > 1)
+    require(m.x.dtype in NPU_FLOATS, m.opset >= 11, not m.node("turned").fed_by(*RESHAPES))
+    image = op.reshape(m.x, (batch, channels * block**2, height, width))
+    return op.reshape(op.DepthToSpace(image, blocksize=block, mode="CRD"), known_shape(m.root.result))

@@ -184,7 +184,7 @@ def _groups(frame: Frame, max_rank: int, reshape: Node | None) -> list[str]:
         if units and not (units == groups[:1] and keeps_batch):
             groups.remove(units[-1])
         elif places:
-            at = min(places, key=awkwardness)
+            at = min(reversed(places), key=awkwardness)
             groups[at - 1 : at + 1] = [groups[at - 1] + groups[at]]
         else:
             break
