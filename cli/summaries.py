@@ -39,11 +39,10 @@ def _transposes(report: Report) -> None:
 def _forms(report: Report) -> None:
     if report.forms:
         table([("count", "form", ""), *((form.count, form.name, form.description) for form in report.forms)], "><<")
-    if report.measurement:
-        return
-    _refused("Expected on the CPU:" if report.check_with else "Beyond the target's limits:", report.refused_by_kind())
-    if report.check_with and not report.refused and not report.flags_to_fix:
-        say("The profile expects no node on the CPU.")
+    if report.check_with and not report.measurement:
+        _refused("Expected on the CPU:", report.refused_by_kind())
+        if not report.refused and not report.flags_to_fix:
+            say("The profile expects no node on the CPU.")
 
 
 def _notes(notes: Iterable[str]) -> None:

@@ -54,7 +54,7 @@ def test_a_reason_names_the_two_that_disagree():
     assert entry == {"tensor": "image", "perm": [0, 3, 1, 2], "bytes": 32 * 32 * 3 * 4, "reason": reason}
 
 
-@pytest.mark.parametrize("target", ["nhwc", "qnn"])
+@pytest.mark.parametrize("target", ["nhwc", layoutopt.Target.load("nhwc", inline=True)])
 def test_a_reason_names_an_operator_as_the_original_does(target):
     model = parse("(float[1,3,4,5] x) => (float[1,3,4,5] y) { y = Conv<pads=[1,1,1,1]>(x, w) }", w=(3, 3, 3, 3))
     reasons = [entry.reason for entry in layoutopt.explain(model, target=target).remaining]
@@ -75,7 +75,7 @@ def test_repeated_layers_fold_into_one_row():
     [
         (SAMPLES / "channels_last.onnx", []),
         (SAMPLES / "attention.onnx", []),
-        (SAMPLES / "attention.onnx", ["--target", "qnn"]),
+        (SAMPLES / "attention.onnx", ["--target", "nhwc", "--inline"]),
         (SAMPLES / "attention.onnx", ["--target", "nhwc"]),
         (SAMPLES / "quantised.onnx", ["--input-layout", "nhwc:ncwh"]),
         (parse(FUNCTION, domains=["local"]), []),

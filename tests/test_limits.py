@@ -40,7 +40,7 @@ def test_an_operator_of_high_rank_has_its_axes_merged(call):
 def test_each_node_that_stays_too_high_is_named():
     text = "(float[1,2,3,4,5] x) => (float[1,2,3,4,5] y) { first = Conv(x, w)  y = Conv(first, w) }"
     (note,) = layoutopt.explain(parse(text, w=(2, 2, 1, 1, 1)), target=RANK_4).notes
-    assert note.endswith("rank above 4: Conv `first`, Conv `y`")
+    assert note.endswith("takes 4 at most: Conv `first`, Conv `y`")
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_a_forbidden_einsum_is_lowered(equation, shapes, rank):
 
 def test_an_einsum_with_a_diagonal_stays_and_is_named():
     model = parse('(float[3,3] x) => (float[3] y) { y = Einsum<equation="ii->i">(x) }')
-    assert layoutopt.explain(model, target=NO_EINSUM).notes[0].endswith("a forbidden operator: Einsum `y`")
+    assert layoutopt.explain(model, target=NO_EINSUM).notes[0].endswith("forbids Einsum: Einsum `y`")
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -74,10 +74,11 @@ def test_an_einsum_that_only_permutes_is_a_transpose(target):
     assert operators(optimise(parse(text), target=target)) == {"Relu": 1}
 
 
-def test_under_qnn_top_k_stays_on_the_last_axis():
+def test_top_k_stays_on_the_last_axis_only_if_the_target_says_so():
     text = """(float[2,3,4] x) => (float[2,2,4] y) { t = Transpose<perm=[0,2,1]>(x)  v, i = TopK(t, k)
         y = Transpose<perm=[0,2,1]>(v) }"""
-    optimise(parse(text, k=np.array([2])), left=2, target="qnn")
+    optimise(parse(text, k=np.array([2])), left=2, target=Target.load("nhwc", last_axis=["TopK"]))
+    optimise(parse(text, k=np.array([2])), left=0, target="qnn")
 
 
 @pytest.mark.parametrize("last", [1, 3])

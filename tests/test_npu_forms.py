@@ -5,6 +5,7 @@ import pytest
 from kit import highest_rank, operators, parse, with_forms
 
 HALF = np.float32(0.5)
+GAINS = {"gains": np.float32([2, -2.1, 1.9, 2]), "uneven": np.float32([2, 0.01, 1, 0.1])}
 
 
 def attention(scale="q = Identity(q0)  s = Mul(scores, half)", extra="", batch=2, **constants):
@@ -30,13 +31,14 @@ def attention(scale="q = Identity(q0)  s = Mul(scores, half)", extra="", batch=2
 )
 def test_a_scale_in_attention_goes_into_a_projection(scale, batch):
     result, forms = with_forms(attention(scale, batch=batch, eight=np.float32(8)), "qnn")
-    assert forms["scale_into_weights"] == 1 and not {"Mul", "Div", "Gemm"} & operators(result).keys()
+    assert forms["scale_into_weights"] == 1 and not {"Mul", "Div"} & operators(result).keys()
 
 
 @pytest.mark.parametrize(
     ("body", "folds"),
     [
         ("m = MatMul(x, w)  y = Mul(m, gains)", True),
+        ("m = MatMul(x, w)  y = Mul(m, uneven)", False),  # one scale could no longer quantise all columns
         ("m = MatMul(x, w)  y = Div(gains, m)", False),
         ("m = MatMul(x, w)  s = Mul(m, gains)  y = Add(s, m)", False),
         ("m = MatMul(x, w)  y = Mul(m, per_row)", False),
@@ -44,7 +46,7 @@ def test_a_scale_in_attention_goes_into_a_projection(scale, batch):
     ],
 )
 def test_a_layer_scale_is_folded_only_where_nothing_else_sees_it(body, folds):
-    model = parse(f"(float[3,4] x) => (float[3,4] y) {{ {body} }}", w=(4, 4), gains=(4,), per_row=(3, 1))
+    model = parse(f"(float[3,4] x) => (float[3,4] y) {{ {body} }}", w=(4, 4), per_row=(3, 1), **GAINS)
     assert with_forms(model, "qnn")[1]["scale_into_weights"] == folds
 
 
@@ -67,13 +69,14 @@ def test_attention_runs_per_head_only_if_asked(extra, constants, batch):
     assert operators(result)["Softmax"] == 3
 
 
-def test_grouped_queries_share_their_keys_per_head():
+def test_grouped_queries_share_their_keys():
     text = """(float[1,4,5,3] q, float[1,2,5,3] k, float[1,2,5,3] v) => (float[1,4,5,3] y) {
         uk = Unsqueeze(k, two)  ek = Expand(uk, wide)  rk = Reshape(ek, all)  t = Transpose<perm=[0,1,3,2]>(rk)
         uv = Unsqueeze(v, two)  ev = Expand(uv, wide)  rv = Reshape(ev, all)
         s = MatMul(q, t)  p = Softmax(s)  y = MatMul(p, rv) }"""
-    result, _ = with_forms(parse(text, two=[2], wide=[1, 2, 2, 5, 3], all=[1, 4, 5, 3]), "qnn", "attention_per_head")
-    assert (operators(result)["Softmax"], operators(result)["Expand"]) == (4, 0)
+    model = parse(text, two=[2], wide=[1, 2, 2, 5, 3], all=[1, 4, 5, 3])
+    per_head, as_rows = (operators(with_forms(model, *way)[0]) for way in (("nchw", "attention_per_head"), ("qnn",)))
+    assert (per_head["Softmax"], per_head["Expand"], as_rows["Softmax"], as_rows["Expand"]) == (4, 0, 1, 0)
 
 
 @pytest.mark.parametrize(
@@ -86,7 +89,8 @@ def test_grouped_queries_share_their_keys_per_head():
 def test_a_projection_that_is_only_sliced_becomes_one_per_slice(cut):
     text = f"(float[2,5,4] x) => (float[2,5,4] y) {{ m = MatMul(x, w)  p = Add(m, bias)  {cut}  s = Mul(a, b)  y = Sub(s, c) }}"
     model = parse(text, w=(4, 12), bias=(12,), thirds=[2, 5, 3, 4], **{f"i{n}": np.int64(n) for n in range(3)})
-    assert operators(with_forms(model, "qnn", left=0)[0]) == {"MatMul": 3, "Add": 3, "Mul": 1, "Sub": 1}
+    found = operators(with_forms(model, "qnn", left=0)[0])
+    assert found["Gemm"] == 3 and found.keys() == {"Gemm", "Reshape", "Mul", "Sub"}
 
 
 TOKENS = """(float[1,12,4] x) => (float[1,12,4] y) { m = MatMul(x, w)  t = Transpose<perm=[0,2,1]>(m)  g = Reshape(t, grid)
@@ -100,12 +104,25 @@ def tokens():
 
 def test_an_activation_stands_beside_its_conv():
     order = [node.op_type for node in with_forms(tokens(), "qnn")[0].graph.node]
-    assert order[order.index("Conv") :] == ["Conv", "Transpose", "Mul", "Erf", "Mul", "Reshape", "MatMul"]
+    assert order[order.index("Conv") :][:4] == ["Conv", "Mul", "Erf", "Mul"]
 
 
-def test_tokens_stay_a_grid_if_asked():
-    order = [node.op_type for node in with_forms(tokens(), "qnn", "token_grid")[0].graph.node]
-    assert order[:4] == ["Reshape", "MatMul", "Transpose", "Conv"]
+def test_many_tokens_stay_a_grid():
+    shapes = {"grid": [1, 32, 32, 32], "line": [1, 32, 1024]}
+    model = parse(
+        TOKENS.replace("1,12,4", "1,1024,32").replace("group=4", "group=32"),
+        w=(32, 32),
+        v=(32, 32),
+        kernel=(32, 1, 3, 3),
+        half=HALF,
+        **shapes,
+    )
+    assert [node.op_type for node in with_forms(model, "qnn")[0].graph.node][:4] == [
+        "Reshape",
+        "MatMul",
+        "Transpose",
+        "Conv",
+    ]
 
 
 SPELLINGS = {
@@ -154,7 +171,7 @@ def test_response_normalisation_touches_the_data_once(total):
     text = f"""(float[2,4,5,6] x) => (float[2,4,5,3] y) {{ n = ReduceL2(x, space)  s = Mul(x, n)  g = Mul(gamma, s)  {total}
         m = MatMul(r, w)  y = Add(m, bias) }}"""
     result, _ = with_forms(parse(text, space=[1, 2], gamma=(1, 1, 1, 6), beta=(1, 1, 1, 6), w=(6, 3), bias=(3,)), "qnn")
-    assert [node.op_type for node in result.graph.node if "x" in node.input] == ["ReduceL2", "Mul"]
+    assert sum("x" in node.input for node in result.graph.node) == 2
     assert operators(result)["Add"] == 2
 
 

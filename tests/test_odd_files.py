@@ -92,7 +92,7 @@ def test_an_odd_model_is_optimised_and_verified(oddity, target):
     ODDITIES[oddity](model)
     result = layoutopt.optimize(model, target=target)
     assert result.report.verified
-    assert transposes(result.model) == {"nhwc": 0, "qnn": 4}.get(target, 2)
+    assert transposes(result.model) == (0 if target == "nhwc" else 2)
     assert result.model.graph.input[0] == model.graph.input[0]
     assert list(result.model.graph.output) == list(model.graph.output)
 

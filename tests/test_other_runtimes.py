@@ -60,5 +60,5 @@ def test_under_qnn_a_slope_per_channel_stays_on_axis_1(inline):
     text = "(float[1,3,4,5] x) => (float[1,3,4,5] y) { c = Conv(x, w)  p = PRelu(c, slope)  y = Conv(p, w) }"
     model, target = parse(text, w=(3, 3, 1, 1), slope=(3, 1, 1)), Target.load("qnn", inline=inline)
     assert_stable(model, target=target)
-    assert explain(model, target=target).after.net_transposes == 2
+    assert explain(model, target=target).after.net_transposes == (0 if inline else 2)
     assert [list(t.dims) for t in optimise(model, target=target).graph.initializer if t.name != "w"] == [[3, 1, 1]]

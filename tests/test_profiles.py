@@ -6,12 +6,12 @@ from layoutopt import Target, UsageError
 
 
 def test_a_site_outranks_its_family_and_is_saved(tmp_path):
-    target = Target.load("qnn", sites={"ROWS  1x32x8192": False, 'token_grid 1x"N"': True})
+    target = Target.load("qnn", sites={"ROWS  1x32x8192": False, 'attention_per_head 1x"N"': True})
     (tmp_path / "chip.toml").write_text(target.to_profile())
     saved = Target.load(tmp_path / "chip.toml")
     assert saved.sites == target.sites
     assert [saved.uses("rows", key) for key in (None, "rows 1x32x8192", "rows 1x8")] == [True, False, True]
-    assert [saved.uses("token_grid", key) for key in (None, 'token_grid 1x"N"')] == [False, True]
+    assert [saved.uses("attention_per_head", key) for key in (None, 'attention_per_head 1x"N"')] == [False, True]
 
 
 @pytest.mark.parametrize(

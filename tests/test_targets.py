@@ -133,8 +133,8 @@ def test_the_charge_weighs_the_count_against_the_bytes():
 @pytest.mark.parametrize(
     ("limit", "words"),
     [
-        ({"max_rank": 3, "forbidden": ["Reshape"]}, "rank above 3"),
-        ({"forbidden": ["Softmax"]}, "forbidden"),
+        ({"max_rank": 3, "forbidden": ["Reshape"]}, "takes 3 at most"),
+        ({"forbidden": ["Softmax", "Exp"]}, "forbids Softmax"),
         ({"last_axis": ["Softmax"]}, "last"),
     ],
 )
@@ -228,14 +228,15 @@ def test_each_function_inlines_to_its_operator_between_two_transposes(dims, opse
 )
 def test_resize_variants_run_channels_last(call, constants, target):
     model = parse(f"(float[2,3,4,5] x) => (float[?,?,?,?] y) {{ y = {call} }}", **constants)
-    assert sum(node.op_type.startswith("Resize") for node in optimise(model, target=target).graph.node) == 1
+    resizes = sum(node.op_type.startswith("Resize") for node in optimise(model, target=target).graph.node)
+    assert resizes == (0 if target == "qnn" and "antialias" in call else 1)
     assert_stable(model, target=target)
 
 
 @pytest.mark.parametrize("target", ["nhwc", "qnn"])
 def test_max_pool_keeps_its_indices(target):
     text = "(float[2,3,4,5] x) => (float[2,3,3,4] y, int64[2,3,3,4] i) { y, i = MaxPool<kernel_shape=[2,2]>(x) }"
-    assert transposes(optimise(parse(text), target=target)) == (3 if target == "nhwc" else 6)
+    assert transposes(optimise(parse(text), target=target)) == (3 if target == "nhwc" else 0)
 
 
 def test_a_profile_chooses_the_channels_last_operators():

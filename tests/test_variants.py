@@ -4,7 +4,7 @@ import pytest
 from kit import TARGETS, assert_stable, operators, optimise, parse
 
 from layoutopt import Target
-from layoutopt.targets.forms import FAMILIES
+from layoutopt.targets.forms import VARIANTS
 
 LINEAR_ON_CHANNELS = """(float[2,3,4,5] x) => (float[2,6,4,5] y) {
     t = Transpose<perm=[0,2,3,1]>(x)  m = MatMul(t, w)  y = Transpose<perm=[0,3,1,2]>(m) }"""
@@ -20,7 +20,7 @@ def test_of_two_variants_in_the_same_layout_the_cheaper_wins(settings, op_type):
 
 
 def test_a_variant_that_costs_more_than_the_transposes_is_not_taken():
-    dear = Target.load("nchw", costs=dict.fromkeys(FAMILIES, 100))
+    dear = Target.load("nchw", costs={variant.family.name: 100 for variant in VARIANTS if variant.family})
     optimise(parse(LINEAR_ON_CHANNELS, w=(3, 6)), left=2, target=dear)
 
 

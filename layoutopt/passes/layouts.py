@@ -56,13 +56,21 @@ def cancel_as_the_runtime_does(work: Work) -> bool:
     options = work.options
     if not (options.target.own_wrappers and options.target.optimise and options.strategy == "optimal"):
         return False
-    pinned = {node for node in work.graph.main.all_nodes() if not is_passable(node)} | _fused(work)
+    pinned = {
+        node for node in work.graph.main.all_nodes() if not (is_passable(node) or _reads_a_turned_weight(node))
+    } | _fused(work)
     plan = choose(Network(work.graph, options.target, options.rules, pinned, is_wary=True), options.strategy)
     if plan.gain <= 0 or work.rounds == MAX_ROUNDS:
         return False
     with suppress(UnspellableError):
         return _adopt(plan, rebuild(plan), work)
     return False
+
+
+def _reads_a_turned_weight(node: Node) -> bool:
+    """Left as it is, it would get a second copy of a weight that another node shares."""
+    makers = (value.producer for value in node.inputs if value and value.producer)
+    return any(maker.is_a("Transpose") and maker.operand().weight for maker in makers)
 
 
 def _fused(work: Work) -> set[Node]:

@@ -10,8 +10,9 @@ from layoutopt.errors import UsageError
 from layoutopt.files.protos import nested_nodes
 from layoutopt.graph.model import Graph, Node
 from layoutopt.passes.runner import Work
-from layoutopt.report.nodes import Refusal, place_of
+from layoutopt.report.nodes import Refusal, by_kind, place_of
 from layoutopt.report.reasons import title_of
+from layoutopt.report.wording import some_of
 from layoutopt.rewrites.gelu import is_usual_gelu
 from layoutopt.rules.registry import NEWEST_OPSET, OLDEST_OPSET, signatures
 from layoutopt.targets.target import Target
@@ -50,6 +51,8 @@ def note_breaches(work: Work) -> None:
         for node in nodes
         if (reason := refusal(node, work.limits)) and not is_fused(node, work)
     ]
+    for group in () if target.check_with else by_kind(work.tally.refused):  # there the summary leads with them
+        work.tally.note(f"the result breaks a limit, as {group[0].reason}: {some_of(list(map(str, group)))}")
 
 
 def note_obstacles(work: Work) -> None:

@@ -119,8 +119,8 @@ class _Sweeper:
         )
 
     def _is_worth_it(self, change: Change) -> bool:
-        """A site that the target names has been measured. Later stages gain only once their neighbours follow."""
-        is_priced = self._target.cycles and change.rewrite.stage is Stage.TUNE and change.key not in self._target.sites
+        """A site that the target names has been measured."""
+        is_priced = change.rewrite.family.name in self._target.priced and change.key not in self._target.sites
         return not is_priced or self._gain(change) >= 0
 
     def _gain(self, change: Change) -> float:

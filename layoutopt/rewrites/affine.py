@@ -67,6 +67,8 @@ def affine_as_product(m: Match, op: Sketch) -> Replacement:
     axis = channel_axis(m.x, m.index)
     gain, shift, result = _affine(m, axis)
     require(len(gain) > 1, np.abs(gain).max() <= _MOST_SPREAD * np.abs(gain).min(), rank(m.x) > 2)
+    source = m.root.fed_by("Transpose") or m.root
+    require(not source.fed_by("Conv"))  # runtimes take that into its weight themselves
     if axis == 1:
         require(result is m.root.result)  # a compiler does the same to a Mul and an Add
         return op.BatchNormalization(m.x, gain, shift, shift, np.full_like(gain, 0.75), epsilon=0.25)

@@ -72,7 +72,7 @@ def hard_sigmoid_into_weights(m: Match, op: Sketch) -> Value:
     """The layer takes in the shift and the scale, and then the Clip."""
     (layer, movers), scale = trace(m.x, m.index), proven(scalar_of(m.scale)) ** (-1 if m.root.is_a("Div") else 1)
     require(scale > 0, m.x.shape == m.root.result.shape, _stays_in_range(layer, np.full(layer.width, scale)))
-    low, high = (proven(m.setting(name, of=m.node("clipped"))) * scale for name in ("min", "max"))
+    low, high = (np.array(proven(m.setting(name, of=m.node("clipped")))).item() * scale for name in ("min", "max"))
     bias = op.Mul(op.Add(proven(layer.bias), proven(scalar_of(m.shift))), scale)
     clipped = op.Clip(layer.rebuilt(op, layer.x, op.Mul(layer.weight, scale), bias), min=low, max=high)
     return op.repeat(movers, {layer.result: clipped})[m.x]

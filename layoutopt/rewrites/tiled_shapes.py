@@ -68,6 +68,7 @@ def heads_side_by_side(m: Match, op: Sketch) -> Value:
     sources = [v.producer.operand() for v in data if v.producer and v.producer.is_a(*RESHAPES)]
     goals = [reader.result for reader in m.index.readers[node.result] if reader.is_a(*RESHAPES)]
     require(any(fixed_shape(value)[-1:] == (heads * size,) for value in sources + goals))
+    require(tiles_in((*outer, heads * size)) <= tiles_in((*outer, heads, size)))
     merged = [op.reshape(value, (*fixed_shape(value)[:-2], heads * size)) for value in data]
     if node.is_a("Slice"):
         require(all(0 <= axis < len(outer) for axis, *_ in proven(slices(node))))

@@ -38,6 +38,7 @@ class Target:
     forbidden: frozenset[str] = frozenset()
     last_axis: frozenset[str] = frozenset()
     types: frozenset[str] = frozenset()
+    priced: frozenset[str] = frozenset()
     max_rank: int | None = None
     max_opset: int | None = None
     move_batch_axis: bool = True

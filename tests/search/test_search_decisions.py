@@ -21,7 +21,7 @@ def climb_with(costs, is_thorough):
     """`costs` are by the set of families that are on. Gives the best set, and all that were tried."""
     climb = Climb(Options(UNCHANGED), [Target(forms={A: True, B: False, C: False})], is_thorough=is_thorough)
     best, tried = None, []
-    for attempt in climb:
+    for attempt in climb.attempts(lambda best: {}):
         on = frozenset(filter(attempt.options.target.uses, (A, B, C)))
         tried.append(on)
         if best is None or costs(on) < costs(best):

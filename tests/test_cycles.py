@@ -1,0 +1,56 @@
+"""A target with a model of its cycles changes only what that expects to gain, and writes no wrappers of its own."""
+
+import numpy as np
+import pytest
+from kit import operators, optimise, parse, with_forms
+
+import layoutopt
+from layoutopt import Target, UsageError
+
+
+def test_a_model_with_nothing_to_gain_comes_out_as_it_went_in():
+    text = """(float[1,8,6,6] x) => (float[1,8,1,1] y) { a = Conv(x, w)  r = Relu(a)  b = Conv(r, w)  s = Add(b, x)
+        p = MaxPool<kernel_shape=[2,2]>(s)  y = GlobalAveragePool(p) }"""
+    model = parse(text, w=(8, 8, 1, 1))
+    assert optimise(model, left=0, target="qnn").graph == model.graph
+
+
+def test_a_cnn_with_a_form_gets_no_transposes_around_its_convs():
+    text = "(float[1,3,224,224] x) => (float[1,8,112,112] y) { a = Conv<strides=[2,2], pads=[3,3,3,3]>(x, w)  r = Relu(a)  y = Conv(r, v) }"
+    result, forms = with_forms(parse(text, w=(8, 3, 7, 7), v=(8, 8, 1, 1)), "qnn", left=0)
+    assert forms == {"stem_on_blocks": 1} and operators(result) == {"SpaceToDepth": 1, "Conv": 2, "Relu": 1}
+
+
+def lone_gelu(tokens, width):
+    text = f"(float[1,{tokens},{width}] x) => (float[1,{tokens},{width}] y) {{ n = LayerNormalization(x, g)  y = Gelu(n) }}"
+    return parse(text, 20, g=(width,))
+
+
+def test_a_site_is_taken_only_where_it_is_expected_to_gain_or_is_named():
+    assert with_forms(lone_gelu(1024, 64), "qnn")[1]["gelu_host"] == 1
+    assert with_forms(lone_gelu(1, 1024), "qnn")[1]["gelu_host"] == 0
+    named = Target.load("qnn", sites={"gelu_host 1x1x1024": True})
+    assert with_forms(lone_gelu(1, 1024), named)[1]["gelu_host"] == 1
+
+
+def test_layouts_that_are_expected_to_lose_are_not_chosen():
+    text = "(float[2,64,32] x) => (float[2,64,32] y) { t = Transpose<perm=[0,2,1]>(x)  s = Softmax(t)  y = Transpose<perm=[0,2,1]>(s) }"
+    free = Target.load("qnn", costs={"softmax": [0, 0, 0]})
+    assert "expects the model to be slower" in layoutopt.explain(parse(text), target=free).notes[0]
+    optimise(parse(text), left=2, target=free)
+    optimise(parse(text), left=0, target=Target.load(free, forms={"layouts_by_cycles": False}))
+
+
+@pytest.mark.parametrize("tail", ["y = Identity(s)", "y = Mul(s, gain)"])
+def test_a_group_norm_is_written_whole(tail):
+    text = f"""(float[1,4,3,5] x) => (float[1,4,3,5] y) {{ r = Reshape(x, line)  n = InstanceNormalization(r, one, zero)
+        s = Reshape(n, image)  {tail} }}"""
+    model = parse(text, line=[1, 1, -1], image=[1, 4, 3, 5], one=np.float32([1]), zero=np.float32([0]), gain=(4, 1, 1))
+    order = [node.op_type for node in with_forms(model, "qnn")[0].graph.node]
+    assert order[:5] == ["Reshape", "InstanceNormalization", "Reshape", "Mul", "Add"]
+
+
+@pytest.mark.parametrize(("table", "message"), [({"conv.tile": 1}, "did you mean"), ({"conv.tiles": -1}, "from 0")])
+def test_a_bad_weight_is_refused(table, message):
+    with pytest.raises(UsageError, match=message):
+        Target.load("qnn", cycles=table)

@@ -1,0 +1,162 @@
+"""A profile says what its chip takes, and the rest is lowered to that or named."""
+
+import numpy as np
+import onnx
+import pytest
+from kit import highest_rank, operators, optimise, parse
+
+import layoutopt
+from layoutopt import Target, UsageError
+from layoutopt_cli.main import run
+
+IMAGE = "float[1,4,8,8]"
+
+
+def of_an_image(body, result="float[?,?,?,?]", opset=21, **constants):
+    return parse(f"({IMAGE} x) => ({result} y) {{ {body} }}", opset, **constants)
+
+
+def whole(model, target="qnn", **options):
+    """The operators of a result that is verified, and of which the profile refuses nothing."""
+    report = layoutopt.optimize(model, target=target).report
+    assert report.verified and not report.refused
+    return operators(optimise(model, target=target, **options))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        *(f"{name}(x)" for name in ["Erf", "Softsign", "Celu", "Shrink", "Sinh", "Cosh", "Asinh", "Mish", "Hardmax"]),
+        *(f"{name}(x, one)" for name in ["ReduceL1", "ReduceProd", "ReduceSumSquare"]),
+        *[
+            "Mod<fmod=1>(x, third)",
+            "GlobalLpPool(x)",
+            "LpNormalization<p=1>(x)",
+            "Trilu(x)",
+            "MeanVarianceNormalization(x)",
+        ],
+    ],
+)
+def test_an_operator_that_the_npu_lacks_is_lowered(call):
+    name = call.partition("(")[0].partition("<")[0]
+    assert name not in whole(of_an_image(f"y = {call}", one=[1], third=np.float32(1 / 3)))
+
+
+@pytest.mark.parametrize(
+    ("body", "result"),
+    [
+        ('y = Pad<mode="wrap">(x, pads)', "float"),
+        ("y = Pad(x, two_pads, , last)", "float"),
+        ("y = MaxPool<kernel_shape=[2,2], dilations=[2,2]>(x)", "float"),
+        ("y = CumSum<reverse=1, exclusive=1>(x, axis)", "float"),
+        ("y = ArgMax<axis=1, select_last_index=1>(x)", "int64"),
+        ("y = ConvTranspose<dilations=[2,2]>(x, w)", "float"),
+        ("y = Conv<dilations=[2,2], strides=[2,2]>(x, w)", "float"),
+        ("y = LayerNormalization<axis=-2>(x, gain)", "float"),
+    ],
+)
+def test_an_attribute_that_it_refuses_is_lowered(body, result):
+    constants = {"pads": [0, 0, 1, 2] * 2, "two_pads": [1, 1], "last": [3], "axis": np.int64(2)}
+    model = of_an_image(body, f"{result}[?,?,?,?]", w=(4, 4, 2, 2), gain=(8, 8), **constants)
+    assert layoutopt.explain(model, target=Target.load("qnn", optimise=False)).refused
+    assert whole(model)
+
+
+def test_an_operator_of_too_high_a_rank_for_itself_has_its_axes_merged():
+    model = parse("(float[2,3,4,5,6] x) => (float[2,3,4,5,6] y) { r = Relu(x)  y = Tanh(r) }")
+    assert whole(model)["Reshape"] == 2
+
+
+def test_indices_of_rank_5_are_never_reshaped():
+    """Qualcomm's compiler crashes on that."""
+    text = "(float[1,2,4,5,6] x) => (int64[1,1,3,4,5] y) { c = Conv(x, w)  y = ArgMax<axis=1>(c) }"
+    model = parse(text, w=(3, 2, 2, 2, 2))
+    assert optimise(model, target="qnn").graph.node[-1].op_type == "ArgMax"
+    assert [node.op_type for node in layoutopt.explain(model, target="qnn").refused] == ["ArgMax"]
+
+
+def test_upsampling_by_expand_is_a_resize():
+    model = of_an_image(
+        "u = Unsqueeze(x, axes)  e = Expand(u, wide)  y = Reshape(e, fine)",
+        axes=[3, 5],
+        wide=[1, 4, 8, 2, 8, 2],
+        fine=[1, 4, 16, 16],
+    )
+    assert whole(model) == {"Resize": 1} and highest_rank(optimise(model, target="qnn")) == 4
+
+
+def test_the_gain_of_an_rms_norm_comes_second():
+    body = "p = Pow(x, two)  m = ReduceMean(p, last)  s = Sqrt(m)  r = Reciprocal(s)  n = Mul(x, r)  y = Mul(gain, n)"
+    result = optimise(of_an_image(body, two=np.float32(2), last=[-1], gain=(8,)), target="qnn")
+    assert result.graph.node[-1].input[1] == "gain"
+
+
+@pytest.mark.parametrize("opset", [13, 20])
+def test_the_erf_of_a_usual_gelu_is_not_refused(opset):
+    body = "d = Div(x, root)  e = Erf(d)  a = Add(e, one)  m = Mul(x, a)  y = Mul(m, half)"
+    numbers = {"root": np.float32(2**0.5), "one": np.float32(1), "half": np.float32(0.5)}
+    assert whole(of_an_image(body, opset=opset, **numbers))["Erf"] == 1
+
+
+def test_a_list_of_operators_is_all_that_another_chip_needs(tmp_path):
+    (tmp_path / "chip.toml").write_text('format = 1\noperators = ["add", "Mul", "Div", "Abs", "ReduceSum"]\n')
+    model = of_an_image("s = Softsign(x)  y = ReduceL1(s, one)", one=[1])
+    assert whole(model, tmp_path / "chip.toml").keys() == {"Abs", "Add", "Div", "ReduceSum"}
+
+
+def test_a_table_changes_its_base_and_is_saved(tmp_path):
+    target = Target.load("qnn", operators={"erf": True, "Tanh": False, "Relu": {"max_rank": 3, "types": ["FLOAT"]}})
+    (tmp_path / "chip.toml").write_text(target.to_profile())
+    assert Target.load(tmp_path / "chip.toml").operators == target.operators
+    report = layoutopt.explain(of_an_image("e = Erf(x)  y = Tanh(e)"), target=target)
+    assert [(node.name, node.reason) for node in report.refused] == [("y", "the target has no such operator")]
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ({"Cnov": True}, "did you mean `Conv`"),
+        ({"Conv": 4}, "true, false or a table"),
+        ({"Conv": {"dilation": [1]}}, "did you mean `dilations`"),
+        ({"Conv": {"max_rank": "4"}}, "a whole number"),
+        ({"Conv": {"types": ["flaot32"]}}, "did you mean `float32`"),
+    ],
+)
+def test_a_bad_table_is_refused(table, message):
+    with pytest.raises(UsageError, match=message):
+        Target.load("onnx", operators=table)
+
+
+@pytest.mark.parametrize("highest", [19, 17, 13])
+def test_a_model_goes_down_to_the_highest_opset(highest):
+    body = "c = Conv(x, w)  g = Gelu(c)  a, b = Split<axis=1, num_outputs=2>(g)  m = Mish(a)  r = ReduceMean(b, one)  y = Add(m, r)"
+    result = optimise(of_an_image(body, w=(400, 4, 3, 3), one=[1]), target=Target.load("nchw", max_opset=highest))
+    assert [entry.version for entry in result.opset_import] == [highest]
+
+
+def test_an_opset_that_cannot_be_reached_stays_and_is_noted():
+    model = parse("(float[1,2,3,4,4] x, float[1,2,2,2,3] g) => (float[1,2,2,2,2] y) { y = GridSample(x, g) }", 20)
+    result = layoutopt.optimize(model, target=Target.load("nchw", max_opset=19))
+    assert result.model.opset_import[0].version == 20 and "the opset stays 20" in result.report.notes[0]
+
+
+def summary_of(model, tmp_path, capsys):
+    onnx.save(model, tmp_path / "my model.onnx")
+    assert run(["optimize", str(tmp_path / "my model.onnx"), str(tmp_path / "out.onnx"), "--target", "qnn"]) == 0
+    return capsys.readouterr().out
+
+
+def test_the_summary_leads_with_what_stays_on_the_cpu(tmp_path, capsys):
+    text = summary_of(of_an_image("m = Mish(x)  y = Det(m)", "float[1,4]"), tmp_path, capsys)
+    assert (
+        text.index("function_body")
+        < text.index("Expected on the CPU")
+        < text.index("Det `y`")
+        < text.index("Transposes")
+    )
+    assert "Nothing was compiled" in text and "--on qnn:v73" in text
+
+
+def test_the_summary_starts_with_the_flags_that_fix_symbolic_sizes(tmp_path, capsys):
+    text = summary_of(parse("(float[N,3] x) => (float[N,3] y) { y = Relu(x) }"), tmp_path, capsys)
+    assert text.startswith("This NPU takes fixed sizes only") and "--fix-shapes --input-shape x:1,3" in text

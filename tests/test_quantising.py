@@ -1,0 +1,116 @@
+"""`--quantise`: the form that the quantiser gets, what comes out, and what is said about it."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from kit import operators, parse, run
+
+import layoutopt
+from layoutopt import AccuracyError, UsageError
+from layoutopt_cli import main
+
+RNG = np.random.default_rng(0)
+SAMPLES = RNG.standard_normal((10, 1, 16, 8)).astype(np.float32)
+LAYERS = "(float[1,16,8] x) => (float[1,16,8] y) { m = MatMul(x, w)  a = Add(m, b)  r = Relu(a)  y = MatMul(r, v) }"
+
+
+def layers():
+    return parse(LAYERS, w=(8, 8), b=(8,), v=(8, 8))
+
+
+def snr(model, result, feeds):
+    (want,), (got,) = run(model, feeds), run(result, feeds)
+    return 10 * np.log10(np.sum(want**2) / np.sum((got - want) ** 2))
+
+
+def quantised(model, calibration=None, **options):
+    options = {"target": "qnn", "quantise": "w8a16"} | options
+    return layoutopt.optimize(model, calibration={"x": SAMPLES} if calibration is None else calibration, **options)
+
+
+@pytest.mark.parametrize(("scheme", "least"), [("w8a16", 35), ("W8A8", 20)])
+def test_linear_layers_become_convs_with_a_scale_per_channel(scheme, least):
+    result = quantised(layers(), ({"x": sample} for sample in SAMPLES), quantise=scheme)
+    found, report = operators(result.model), result.report.quantisation
+    weights = [tensor for tensor in result.model.graph.initializer if len(tensor.dims) == 4]
+    assert (found["Conv"], found["MatMul"], {tensor.data_type for tensor in weights}) == (2, 0, {onnx.TensorProto.INT8})
+    assert result.report.verified and (report.calibrated_on, report.judged_on) == (8, 2)
+    assert least < report.outputs[0].snr == pytest.approx(snr(layers(), result.model, {"x": SAMPLES[0]}), abs=6)
+
+
+def test_a_mask_does_not_set_the_range_of_the_scores():
+    text = "(float[1,16,8] x) => (float[1,16,8] y) { s = MatMul(x, w)  m = Add(s, mask)  y = Softmax(m) }"
+    model = parse(text, w=(8, 8), mask=np.where(np.tri(16, 8), 0, np.finfo("f").min).astype("f"))
+    result = quantised(model)
+    assert (
+        snr(model, result.model, {"x": SAMPLES[0]}) > 30 and "a mask's -3.4e+38" in result.report.quantisation.notes[0]
+    )
+
+
+def test_too_much_loss_writes_nothing_and_says_where(tmp_path, capsys):
+    onnx.save(layers(), tmp_path / "in.onnx")
+    np.savez(tmp_path / "samples.npz", x=SAMPLES)
+    paths = [str(tmp_path / name) for name in ("in.onnx", "out.onnx", "samples.npz")]
+    assert main.run(["optimize", *paths[:2], "--quantize", "w8a8", "--calibration", paths[2], "--min-snr", "90"]) == 1
+    message = capsys.readouterr().err
+    assert "the most is lost at" in message and "--min-snr" in message and not (tmp_path / "out.onnx").exists()
+    with pytest.raises(AccuracyError):
+        quantised(layers(), min_snr=140)
+
+
+def test_a_folder_gives_the_same_model_as_a_file_and_a_page_shows_the_loss(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(layers(), "in.onnx")
+    np.savez_compressed("samples.npz", x=SAMPLES)
+    (tmp_path / "each").mkdir()
+    for number, sample in enumerate(SAMPLES):
+        np.savez(f"each/{number}.npz", x=sample)
+    flags = ["--target", "qnn", "--quantise", "w8a16", "--calibration"]
+    assert main.run(["optimize", "in.onnx", "a.onnx", *flags, "each", "--report", "page.html", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["quantisation"]["layers"]
+    assert main.run(["optimize", "in.onnx", "b.onnx", *flags, "samples.npz"]) == 0
+    assert (
+        "dB of signal to noise" in capsys.readouterr().out
+        and "What quantising cost" in (tmp_path / "page.html").read_text()
+    )
+    assert (tmp_path / "a.onnx").read_bytes() == (tmp_path / "b.onnx").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("calibration", "message"),
+    [
+        ("missing.npz", "cannot read missing.npz"),
+        ({"image": SAMPLES}, "image"),
+        ({"x": SAMPLES[:, 0]}, "keeps the input's own first axis"),
+        ({"x": SAMPLES * np.inf}, "NaN or infinity"),
+        ({"x": SAMPLES[:1]}, "at least two"),
+        ([{"x": SAMPLES[0]}] * 3, "are the same"),
+    ],
+)
+def test_bad_samples_get_one_message(calibration, message):
+    with pytest.raises(UsageError, match=message):
+        quantised(layers(), calibration)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"quantise": "w8a16"}, "needs samples"),
+        ({"calibration": {"x": SAMPLES}}, "pass --quantise"),
+        ({"quantise": "w4a4", "calibration": {"x": SAMPLES}}, "choose w8a16 or w8a8"),
+        ({"quantise": "w8a8", "calibration": {"x": SAMPLES}, "target": "nhwc"}, "--inline"),
+    ],
+)
+def test_flags_that_do_not_go_together_are_refused(options, message):
+    with pytest.raises(UsageError, match=message):
+        layoutopt.optimize(layers(), **options)
+
+
+def test_contestants_are_judged_once_quantised():
+    result = quantised(layers(), measure="onnxruntime", effort=20)
+    contest = result.report.measurement
+    winner = next(row for row in contest.tried if row.name == contest.winner)
+    assert winner.snr == result.report.quantisation.weakest.snr >= max(row.snr for row in contest.tried) - 1
+    assert operators(result.model)["DequantizeLinear"]
