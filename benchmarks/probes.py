@@ -69,9 +69,11 @@ def pointwise() -> Iterator[onnx.ModelProto]:
         yield from (probe(name, x, x) for name in (*BINARY.split(), "Mod", "BitwiseAnd") if name not in ("Sum", "Mean"))
         yield probe("Where", FLAGS, x, x)
     yield from (probe(name, IMAGE, IMAGE, IMAGE) for name in ("Max", "Min", "Sum", "Mean"))
-    yield from (probe(name, FLAGS, FLAGS) for name in ("And", "Or", "Xor", "Equal"))
+    for flags in (FLAGS, data(*VOLUME.shape, dtype="bool")):
+        yield from (probe(name, flags, flags) for name in ("And", "Or", "Xor", "Equal"))
+        yield from (probe("Not", flags), probe("Where", flags, *[data(*flags.shape)] * 2))
     yield from (probe("Cast", x, to=to) for x in (IMAGE, FLAGS, LONGS) for to in (1, 6, 7, 9, 10))
-    yield from (probe("Not", FLAGS), probe("Where", FLAGS, IMAGE, IMAGE), probe("Transpose", FLAGS))
+    yield probe("Transpose", FLAGS)
     yield from (probe("Gelu", IMAGE, approximate="tanh"), probe("Swish", IMAGE, opset=24))
     yield from (probe("Mod", IMAGE, IMAGE, fmod=1), probe("Mod", INTS, INTS, fmod=1))
     yield from (probe("Clip", IMAGE, np.float32(0), bound) for bound in (np.float32(1), data()))
@@ -82,6 +84,7 @@ def pointwise() -> Iterator[onnx.ModelProto]:
 def along_axes() -> Iterator[onnx.ModelProto]:
     for name in REDUCTIONS.split():
         yield from (probe(f"Reduce{name}", x, [1]) for x in (IMAGE, VOLUME))
+        yield probe(f"Reduce{name}", VOLUME, [2, 3, 4])
     yield from (probe(f"Reduce{name}", x, [1]) for name in ("Max", "Sum") for x in (INTS, LONGS))
     yield from (probe("ReduceSum", IMAGE), probe("ReduceMax", FLAGS, [1]))
     for name in ("Softmax", "LogSoftmax", "ArgMax", "ArgMin", "LpNormalization"):

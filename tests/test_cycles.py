@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from kit import operators, optimise, parse, with_forms
+from onnx.printer import to_text
 
 import layoutopt
 from layoutopt import Target, UsageError
@@ -12,7 +13,7 @@ def test_a_model_with_nothing_to_gain_comes_out_as_it_went_in():
     text = """(float[1,8,6,6] x) => (float[1,8,1,1] y) { a = Conv(x, w)  r = Relu(a)  b = Conv(r, w)  s = Add(b, x)
         p = MaxPool<kernel_shape=[2,2]>(s)  y = GlobalAveragePool(p) }"""
     model = parse(text, w=(8, 8, 1, 1))
-    assert optimise(model, left=0, target="qnn").graph == model.graph
+    assert to_text(optimise(model, left=0, target="qnn").graph) == to_text(model.graph)
 
 
 def test_a_cnn_with_a_form_gets_no_transposes_around_its_convs():

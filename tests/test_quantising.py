@@ -114,3 +114,10 @@ def test_contestants_are_judged_once_quantised():
     winner = next(row for row in contest.tried if row.name == contest.winner)
     assert winner.snr == result.report.quantisation.weakest.snr >= max(row.snr for row in contest.tried) - 1
     assert operators(result.model)["DequantizeLinear"]
+
+
+def test_a_layer_norm_of_an_old_opset_is_quantised_as_one_operator():
+    text = """(float[1,16,8] x) => (float[1,16,8] y) { m = ReduceMean<axes=[-1]>(x)  d = Sub(x, m)  q = Pow(d, two)
+        v = ReduceMean<axes=[-1]>(q)  e = Add(v, epsilon)  s = Sqrt(e)  n = Div(d, s)  g = Mul(n, gain)  y = Add(g, shift) }"""
+    result = quantised(parse(text, 11, two=np.float32(2), epsilon=np.float32(1e-5), gain=(8,), shift=(8,)))
+    assert operators(result.model)["LayerNormalization"] == 1 and result.report.quantisation.weakest.snr > 30

@@ -3,16 +3,27 @@
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
+from onnx import numpy_helper, version_converter
 
 from layoutopt.files.protos import nested_nodes, subgraphs
 from layoutopt.quantising.masks import Ranges
 
 _FIRST_IR_WITH_PLAIN_INITIALIZERS = 4
+_FIRST_OPSET_WITH_LAYER_NORM = 17
 _HEADROOM = 2
+
+
+def with_layer_norms(model: onnx.ModelProto) -> onnx.ModelProto | None:
+    """At an opset that has the operator, if the model may spell one out. Quantised step by step, it loses most."""
+    opset = next((entry.version for entry in model.opset_import if not entry.domain), _FIRST_OPSET_WITH_LAYER_NORM)
+    if opset < _FIRST_OPSET_WITH_LAYER_NORM and {"ReduceMean", "Pow", "Sqrt"} <= {n.op_type for n in model.graph.node}:
+        with suppress(RuntimeError, ValueError, version_converter.ConvertError):
+            return version_converter.convert_version(model, _FIRST_OPSET_WITH_LAYER_NORM)
+    return None
 
 
 def complete(model: onnx.ModelProto, floats: Collection[str]) -> None:

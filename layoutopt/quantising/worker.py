@@ -31,11 +31,13 @@ def start(folder: Path, floats: Collection[str]) -> None:
     import_onnxruntime()
     from onnxruntime.quantization import create_calibrator
     from onnxruntime.quantization.execution_providers.qnn.fusion_lpnorm import FusionLpNormalization
-    from onnxruntime.quantization.fusions import FusionGelu
+    from onnxruntime.quantization.fusions import FusionGelu, FusionLayerNormalization
     from onnxruntime.quantization.onnx_model import ONNXModel
     from onnxruntime.quantization.quant_utils import load_model_with_shape_infer
 
     model = load_model_with_shape_infer(folder / FLOAT)
+    if newer := preparing.with_layer_norms(model):
+        FusionLayerNormalization(ONNXModel(model := newer)).apply()
     preparing.complete(model, floats)
     # An NPU has kernels for these, and none for the Erf and the ReduceL2 in their formulas.
     FusionLpNormalization(ONNXModel(model)).apply()

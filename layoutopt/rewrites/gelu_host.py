@@ -30,6 +30,6 @@ def gelu_host(m: Match, op: Sketch) -> Replacement:
 
 def unchanged(x: Value, axis: int, op: Sketch) -> Value:
     """Through the matrix unit."""
-    require(length(x, axis) <= _WIDEST, rank(x) > 1)
+    require(length(x, axis) <= _WIDEST, 1 < rank(x) <= 4)
     eye = np.eye(length(x, axis))
     return op.MatMul(x, eye) if axis == rank(x) - 1 else op.Conv(x, eye.reshape(*eye.shape, *[1] * (rank(x) - 2)))

@@ -8,7 +8,7 @@ import numpy as np
 from layoutopt.algebra.orders import invert
 from layoutopt.engine import Array, Constant, Match, Op, Sketch, Value
 from layoutopt.engine.proofs import fixed_shape, known_shape, length, rank, require
-from layoutopt.graph.dtypes import FLOATS
+from layoutopt.graph.dtypes import FLOATS, NPU_FLOATS
 from layoutopt.rewrites.lowering import lowering
 
 
@@ -104,3 +104,17 @@ def blocks_as_pixels(m: Match, op: Sketch) -> Value:
     one_hot = np.tile(np.eye(taps), (channels, 1)).reshape(-1, 1, *block)
     settings = {"strides": strides, "dilations": steps, "pads": pads, "output_padding": rest.tolist()}
     return op.ConvTranspose(x, one_hot, group=channels, **settings)
+
+
+@lowering(
+    "pool_as_conv",
+    "a depthwise Conv",
+    Op("AveragePool", "x"),
+    "forbid=AveragePool opset=19 x[1,2,7,8]: y = AveragePool<kernel_shape=[2,3], dilations=[2,2], strides=[1,2]>(x)",
+)
+def pool_as_conv(m: Match, op: Sketch) -> Value:
+    (kernel, strides, dilations, pads), channels = _window(m), length(m.x, 1)
+    require(m.setting("count_include_pad") or not any(pads), not m.setting("ceil_mode"), m.x.dtype in NPU_FLOATS)
+    require(m.limits.support.highest_rank(m.root) is None)
+    taps = np.full((channels, 1, *kernel), 1 / math.prod(kernel))
+    return op.Conv(m.x, taps, group=channels, strides=strides, dilations=dilations, pads=pads)

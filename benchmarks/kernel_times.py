@@ -1,6 +1,6 @@
 """Measures the table in layoutopt/targets/onnxruntime_costs.toml.
 
-    python benchmarks/kernels.py
+    python benchmarks/kernel_times.py
 
 Each figure is a kernel's time in onnxruntime (one thread, all its optimisations on), divided by the time of an
 NCHW to NHWC Transpose of as many elements as the kernel's largest operand has.
