@@ -100,6 +100,24 @@ def attention() -> onnx.ModelProto:
     return net.model()
 
 
+def for_an_npu() -> onnx.ModelProto:
+    net = Sketch("for_an_npu")
+
+    def conv(name: str, image: str, *shape: int, **attributes: Any) -> str:
+        weight = net.weight(f"{name}_weight", *shape, scale=1 / 1024)
+        return net.add("Conv", name, image, weight, pads=[shape[-1] // 2] * 4, **attributes)
+
+    image = net.input("image", [1, 3, 112, 112])
+    stem = net.add("Relu", "stem/relu", conv("stem/conv", image, 32, 3, 7, 7, strides=[2, 2]))
+    mixed = net.add("Gelu", "mixer/gelu", conv("mixer/grouped", stem, 32, 8, 3, 3, group=4))
+    features = net.add("Add", "mixer/residual", stem, conv("mixer/out", mixed, 32, 32, 1, 1))
+    norm = net.add("ReduceL1", "head/norm", features, net.constant("channels", [1]))
+    scaled = net.add("Mul", "head/scaled", features, net.add("Sigmoid", "head/gate", norm))
+    pooled = net.add("Flatten", "head/flat", net.add("GlobalMaxPool", "head/pool", scaled))
+    net.output(net.dense("head/scores", pooled, 32, 10), [1, 10])
+    return net.model()
+
+
 def quantised() -> onnx.ModelProto:
     net = Sketch("quantised")
     grid = net.constant("scale", 1 / 16, np.float32), net.constant("zero_point", 128, np.uint8)
@@ -182,6 +200,7 @@ SAMPLES: dict[str, Callable[[], onnx.ModelProto]] = {
     for build in (
         channels_last,
         attention,
+        for_an_npu,
         quantised,
         segment_max,
         batch_reindex,

@@ -62,7 +62,7 @@ class Measurement:
         return self.tried
 
     def spell(self, cost: float) -> str:
-        return f"{cost:,.0f} {self.unit}" if abs(cost) >= 1000 else f"{cost:.4g} {self.unit}"
+        return f"{cost:,.0f} {self.unit}" if abs(cost) >= 1000 or self.unit == "cycles" else f"{cost:.4g} {self.unit}"
 
 
 @dataclass(frozen=True)

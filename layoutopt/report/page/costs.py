@@ -92,7 +92,7 @@ class _Drawing:
 
     def _bar(self, branch: _Branch, column: int) -> Markup:
         cost = branch.costs.get(column, 0)
-        bar = tag("i", class_=f"model{column % 4}", style=f"width:{70 * cost / (self.longest or 1):.2f}%")
+        bar = tag("i", class_=f"model{column % 4}", style=f"width:{58 * cost / (self.longest or 1):.2f}%")
         mark = tag("strong", "on the CPU") if column in branch.on_cpu else ""
         return tag("span", bar, self.measurement.spell(cost) if cost else "" if mark else "-", mark)
 

@@ -38,6 +38,9 @@ def verdict(report: Report) -> Markup:
 def notes(report: Report) -> Markup:
     checks = (part.notes for part in (report, report.verification, report.measurement) if part is not None)
     found = [*report.remarks(), *(f"Note: {note}" for notes in checks for note in notes)]
+    if report.check_with and not report.measurement:
+        groups = report.refused_by_kind()
+        found += [f"Expected on the CPU: {len(group)} like {group[0]}, as {group[0].reason}." for group in groups]
     items = (tag("li", prose(note)) for note in found[:MAX_ROWS])
     return joined(tag("ul", *items), _omitted(len(found), "note"))
 
