@@ -4,7 +4,8 @@
     python benchmarks/speed.py models --on qnn:v73 --tools qnn measured onnxsim
 
 A cell is the result's cost over the original's, so lower is better. A model counts in a runtime if its original runs
-right there. A tool without a working result counts as 1 in the geometric mean.
+right there, with nothing on the CPU and no operator that a compiler has no cost for. A tool without a working result
+counts as 1 in the geometric mean.
 """
 
 import tempfile
@@ -29,6 +30,8 @@ class Row(NamedTuple):
     name: str
     original: str
     cells: list[Cell]
+    is_firm: bool
+    """Whether the original's cost leaves nothing out."""
 
 
 def result_of(subject: Subject, tool: str, runtime: str, folder: Path) -> Path | None:
@@ -65,7 +68,7 @@ def measure_row(subject: Subject, tools: Sequence[str], runtime: str, folder: Pa
             cells.append(Cell(1, "no ratio"))
         else:
             cells.append(Cell(reading.ratio, f"{reading.ratio:.2f}"))
-    return Row(subject.path.stem, measurement.spell(first.cost), cells)
+    return Row(subject.path.stem, measurement.spell(first.cost), cells, not (first.on_cpu or first.uncosted))
 
 
 def summary(column: Sequence[Cell]) -> str:
@@ -95,7 +98,8 @@ def main() -> None:
             print()
     print_header("runtime", "models", *map(title, args.tools))
     for runtime, rows in tables.items():
-        print_row(f"`{runtime}`", len(rows), *map(summary, zip(*(row.cells for row in rows), strict=True)))
+        firm = [row for row in rows if row.is_firm]
+        print_row(f"`{runtime}`", len(firm), *map(summary, zip(*(row.cells for row in firm), strict=True)))
 
 
 if __name__ == "__main__":

@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from layoutopt.algebra.sizes import fixed
 from layoutopt.engine import RESHAPES, Family, Match, Op, Replacement, Sketch, Stage, Value, rewrite
-from layoutopt.engine.proofs import fixed_shape, length, proven, rank, require, scalar_of
+from layoutopt.engine.proofs import fixed_shape, length, proven, rank, require, resized, scalar_of
 from layoutopt.graph.dtypes import NPU_FLOATS
 from layoutopt.rewrites.activations import is_activation
 from layoutopt.rewrites.columns import picks
@@ -74,12 +75,19 @@ def heads_side_by_side(m: Match, op: Sketch) -> Value:
         require(all(0 <= axis < len(outer) for axis, *_ in proven(slices(node))))
         result = op.like(node, *merged)
     elif node.is_a("Pad"):
-        pads = np.reshape(m.setting("pads"), (2, -1))
-        require(m.opset >= 11, not node.input(3), not pads[:, -2:].any())
-        result = op.like(node, *merged, op.operand(pads[:, :-1].ravel()))
+        result = _behind_zeros(merged[0], m, op)
     else:
         result = op.like(node, *merged)
     return op.reshape(result, (*outer, heads, size))
+
+
+def _behind_zeros(x: Value, m: Match, op: Sketch) -> Value:
+    """One row of them, as for a class token. A Concat is faster there than the Pad."""
+    pads = m.setting("pads")
+    axis = pads.index(1)
+    require(sum(map(abs, pads)) == 1, axis < rank(x) - 1, m.setting("mode") == "constant", m.opset >= 11)
+    require(not m.root.input(3), not m.root.input(2) or scalar_of(m.root.input(2)) == 0)
+    return op.Concat(np.zeros(proven(fixed(resized(fixed_shape(x), axis, 1)))), x, axis=axis)
 
 
 @rewrite(
