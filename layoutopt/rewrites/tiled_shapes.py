@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from layoutopt.algebra.sizes import fixed
 from layoutopt.engine import RESHAPES, Family, Match, Op, Replacement, Sketch, Stage, Value, rewrite
-from layoutopt.engine.proofs import fixed_shape, length, proven, rank, require, resized, scalar_of
+from layoutopt.engine.proofs import fixed_shape, length, proven, rank, require, scalar_of
 from layoutopt.graph.dtypes import NPU_FLOATS
 from layoutopt.rewrites.activations import is_activation
 from layoutopt.rewrites.columns import picks
@@ -75,19 +74,12 @@ def heads_side_by_side(m: Match, op: Sketch) -> Value:
         require(all(0 <= axis < len(outer) for axis, *_ in proven(slices(node))))
         result = op.like(node, *merged)
     elif node.is_a("Pad"):
-        result = _behind_zeros(merged[0], m, op)
+        pads = np.reshape(m.setting("pads"), (2, -1))
+        require(m.opset >= 11, not node.input(3), not pads[:, -2:].any())
+        result = op.like(node, *merged, op.operand(pads[:, :-1].ravel()))
     else:
         result = op.like(node, *merged)
     return op.reshape(result, (*outer, heads, size))
-
-
-def _behind_zeros(x: Value, m: Match, op: Sketch) -> Value:
-    """One row of them, as for a class token. A Concat is faster there than the Pad."""
-    pads = m.setting("pads")
-    axis = pads.index(1)
-    require(sum(map(abs, pads)) == 1, axis < rank(x) - 1, m.setting("mode") == "constant", m.opset >= 11)
-    require(not m.root.input(3), not m.root.input(2) or scalar_of(m.root.input(2)) == 0)
-    return op.Concat(np.zeros(proven(fixed(resized(fixed_shape(x), axis, 1)))), x, axis=axis)
 
 
 @rewrite(
@@ -119,3 +111,17 @@ def sum_as_product(m: Match, op: Sketch) -> Value:
     require(m.x.dtype in NPU_FLOATS, m.setting("keepdims") in (0, 1), m.setting("noop_with_empty_axes", 0) in (0, 1))
     ones = np.eye(rows * columns).reshape(-1, rows, columns).sum(axis % rank(m.x) - rank(m.x))
     return op.reshape(op.MatMul(op.reshape(m.x, (*outer, rows * columns)), ones), fixed_shape(m.root.result))
+
+
+@rewrite(
+    FAMILY,
+    Op("Add", "x", Op("Pad", "part", "widths", "filler?", name="padded")),
+    "x[1,9,4] z[1,8,4]: p = Pad(z, [0,1,0,0,0,0])  y = Add(x, p)",
+    stage=Stage.LIMIT,
+)
+def added_in_place(m: Match, op: Sketch) -> Value:
+    """To all tokens but a class token. Those that get a zero need no sum, and the others no padded copy."""
+    pads, (_, tokens, _) = m.setting("pads", of=m.node("padded")), fixed_shape(m.x)
+    require(m.x.shape == m.padded.shape, 0 < pads[1] == sum(map(abs, pads)) < tokens)
+    require(not m.get("filler") or scalar_of(m.filler) == 0)
+    return op.joined([op.sliced(m.x, 1, 0, pads[1]), op.Add(op.sliced(m.x, 1, pads[1], tokens), m.part)], 1)
