@@ -2,6 +2,7 @@ import re
 import runpy
 import shlex
 import shutil
+from importlib.util import find_spec
 from pathlib import Path
 
 import examples
@@ -77,6 +78,7 @@ def test_every_standard_operator_has_a_rule_or_a_reason():
 def test_the_readme_commands_run(checkout):
     lines = [line for block in blocks(PAGES[0], "sh") for line in re.split(r"\n| && ", block)]
     commands = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("layoutopt ")]
+    commands = [command for command in commands if "qnn:v73" not in command or find_spec("onnxruntime_qnn")]
     assert len(commands) > 3
     assert [run(command) for command in commands] == [0] * len(commands)
 
