@@ -12,10 +12,10 @@ from layoutopt.quantising import preparing
 from layoutopt.quantising.masks import Masks, soften_masks
 from layoutopt.quantising.probe import Probe, Sums
 from layoutopt.runtimes.telemetry import import_onnxruntime
+from layoutopt.runtimes.unoptimised import FATAL_ONLY
 
 FLOAT, QUANTISED = "float.onnx", "quantised.onnx"
 _FIRST_OPSET_WITH_AXES = 13
-_FATAL_ONLY = 4
 _held = SimpleNamespace()
 """What stays in the child from one call to the next."""
 
@@ -109,7 +109,7 @@ def start_probe(folder: Path, skipped: Collection[str]) -> list[tuple[str, str]]
     options = runtime.SessionOptions()
     options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.execution_order = runtime.ExecutionOrder.PRIORITY_BASED  # as written, which frees each tensor early
-    options.enable_mem_pattern, options.log_severity_level = False, _FATAL_ONLY
+    options.enable_mem_pattern, options.log_severity_level = False, FATAL_ONLY
     _held.probe = layers and runtime.InferenceSession(folder / "probe.onnx", options, ["CPUExecutionProvider"])
     return layers
 

@@ -23,7 +23,7 @@ def growth_notes(draft: Draft, before: int, after: int) -> Iterator[str]:
     causes = {
         f"{some_of(names)} {'are' if names[1:] else 'is'} stored in more than one layout": twice,
         "it has more nodes, each with its names and notes": graph,
-        "it stores constants that the original computes in each run, or weights that a faster form needs": growth - twice - graph,
+        "it stores constants that the original computes, or weights for a faster form": growth - twice - graph,
     }
     yield f"the file grows from {_spell(before)} to {_spell(after)}, as {max(causes, key=causes.__getitem__)}"
 
