@@ -6,7 +6,6 @@ from functools import cache, cached_property
 from typing import Any, TypeAlias
 
 import onnx
-from onnx import helper
 
 from layoutopt.graph.attributes import Attributes
 from layoutopt.graph.dtypes import FLOATS
@@ -130,8 +129,8 @@ def type_name(value: Value) -> str:
 
 @cache
 def type_names() -> dict[int, str]:
-    names = {dtype: helper.tensor_dtype_to_np_dtype(dtype).name for dtype in helper.get_all_tensor_dtypes()}
-    return {int(dtype): name for dtype, name in names.items()} | {onnx.TensorProto.STRING: "string"}
+    names = {int(dtype): name.lower() for name, dtype in onnx.TensorProto.DataType.items()}
+    return names | {onnx.TensorProto.FLOAT: "float32", onnx.TensorProto.DOUBLE: "float64"}
 
 
 @cache
