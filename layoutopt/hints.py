@@ -34,7 +34,7 @@ class _Idea(NamedTuple):
 def find_hints(source: Source, options: Options, outcome: Outcome, attempts: int | None = None) -> list[Hint]:
     """The best first. `attempts` bounds how often the model is solved again; the most promising ideas go first."""
     hints, now = [], outcome.after.net_bytes
-    for idea in list(_ideas(source, options, outcome))[:attempts] if now else ():
+    for idea in islice(_ideas(source, options, outcome), attempts) if now else ():
         with suppress(LayoutoptError):
             left = pipeline.run(source, idea.options).after
             hints.append(Hint(idea.change, idea.condition, left.net_transposes, left.net_bytes))
