@@ -17,13 +17,13 @@ from scipy.optimize import nnls
 
 import layoutopt
 from layoutopt import pipeline
+from layoutopt.chips.finding import find_runtime
+from layoutopt.chips.qualcomm.cost import WEIGHTS, measures
 from layoutopt.files import Draft, Source
 from layoutopt.passes.layouts import cancel_as_the_runtime_does
 from layoutopt.passes.runner import Options, Pass, Work
 from layoutopt.passes.wrappers import wrap
-from layoutopt.runtimes.kinds import find_runtime
 from layoutopt.search.arena import arena_for
-from layoutopt.targets.cycles import WEIGHTS, measures
 
 PROFILE = Path(layoutopt.__file__).parent / "targets" / "qnn.toml"
 CHIPS, ROUNDS = ("v73", "v81"), 20

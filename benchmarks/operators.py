@@ -8,8 +8,8 @@ import onnx
 import probes
 
 import layoutopt
+from layoutopt.chips.finding import find_runtime
 from layoutopt.files import Draft, Source
-from layoutopt.runtimes.kinds import find_runtime
 from layoutopt.search.arena import Arena, arena_for
 
 AS_IT_IS = layoutopt.Target.load("qnn", optimise=False, channels_last=[])

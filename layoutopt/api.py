@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import get_args
 
 from layoutopt import files, pipeline
+from layoutopt.chips.finding import find_runtime
 from layoutopt.choice.plan import Strategy
 from layoutopt.domains.ops.definitions import add_definitions
 from layoutopt.errors import MismatchError, UsageError
@@ -26,7 +27,6 @@ from layoutopt.quantising.samples import Calibration
 from layoutopt.report.measurement import Measurement
 from layoutopt.report.report import Report
 from layoutopt.result import Result
-from layoutopt.runtimes.kinds import find_runtime
 from layoutopt.search import Effort, Subject, hold_contest, survey
 from layoutopt.targets.target import UNCHANGED, Target, TargetLike
 from layoutopt.verification import Settings, Verification, compare

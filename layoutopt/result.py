@@ -20,7 +20,7 @@ from layoutopt.pipeline import Options, Outcome
 from layoutopt.report.growth import growth_notes
 from layoutopt.report.quantisation import Quantisation
 from layoutopt.report.report import Applied, FileBytes, Report
-from layoutopt.targets.forms import FAMILIES
+from layoutopt.targets.forms import FORMS
 
 PathLike = str | os.PathLike[str]
 _AS_IT_WAS = "the model's layouts are left as they were"
@@ -121,7 +121,7 @@ def _report_on(outcome: Outcome, options: Options, draft: Draft) -> Report:
         verification=None,
         seconds=0,
         file_bytes=FileBytes(old_size, new_size),
-        forms=tuple(Applied(name, count, FAMILIES[name].description) for name, count in outcome.forms.most_common()),
+        forms=tuple(Applied(name, count, FORMS[name].description) for name, count in outcome.forms.most_common()),
         refused=tuple(outcome.refused),
         flags_to_fix=flags_to_fix(draft.source.proto, interface.sample_shapes) if needs_fixing else None,
         check_with=target.check_with or None,

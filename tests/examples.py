@@ -1,4 +1,4 @@
-"""Reads the rewrites' examples, and mutates them. docs/architecture.md gives their notation."""
+"""Reads the laws' examples, and mutates them. docs/architecture.md gives their notation."""
 
 import ast
 import copy
@@ -41,9 +41,9 @@ class Example:
     def opset(self):
         return int(self.settings.get("opset", 18))
 
-    def target(self, rewrite):
-        """With no other family on that has a switch."""
-        forms = {name: name == rewrite.family.name for name in SWITCHES}
+    def target(self, law):
+        """With no other form on that has a switch."""
+        forms = {name: name == law.form.name for name in SWITCHES}
         limits = {key: int(value) for key, value in self.settings.items() if key.startswith("max_")}
         forbidden = self.settings["forbid"].split(",") if "forbid" in self.settings else []
         for entry in filter(None, self.settings.get("refuse", "").split(",")):

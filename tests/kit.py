@@ -149,7 +149,7 @@ def stored_feeds(feeds, vectors):
 
 
 def with_forms(model, target, *families, **options):
-    """Optimises and verifies, step by step too. Returns the model, and how often each family was applied."""
+    """Optimises and verifies, step by step too. Returns the model, and how often each form was applied."""
     target = layoutopt.Target.load(target, forms=dict.fromkeys(families, True))
     optimised = optimise(model, target=target, **options)
     report = layoutopt.optimize(model, target=target, deep=True).report

@@ -8,7 +8,7 @@ import examples
 import numpy as np
 from onnx import TensorProto, compose, helper, numpy_helper, shape_inference
 
-from layoutopt.targets.forms import REWRITES
+from layoutopt.targets.forms import LAWS
 
 
 class Tensor(NamedTuple):
@@ -49,8 +49,8 @@ class RandomGraph:
         return helper.make_model(graph, opset_imports=imports, ir_version=3 if self.opset < 9 else 10)
 
     def with_examples(self, count):
-        """Some rewrites' examples, fed through Transposes. Later steps may read any of their tensors."""
-        found = [examples.read(text) for rewrite in REWRITES for text in rewrite.examples]
+        """Some laws' examples, fed through Transposes. Later steps may read any of their tensors."""
+        found = [examples.read(text) for law in LAWS for text in law.examples]
         plain = [e for e in found if e.opset == self.opset and {kind for kind, _ in e.inputs.values()} == {"float32"}]
         for example in self.rng.sample([e for e in plain if "QuantizeLinear" not in str(e.nodes)], count):
             graph = shape_inference.infer_shapes(compose.add_prefix(example.model(), f"{self._name()}_")).graph

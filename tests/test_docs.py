@@ -8,13 +8,13 @@ from pathlib import Path
 import examples
 import onnx
 import pytest
-import test_rewrites
+import test_laws
 from kit import SAMPLES, operators, optimise, parse
 
 from layoutopt import Target
 from layoutopt.rules import registry
 from layoutopt.rules.catalogue import WITHOUT_RULE
-from layoutopt.targets.forms import FAMILIES, SWITCHES
+from layoutopt.targets.forms import FORMS, SWITCHES
 from layoutopt_cli.main import run
 
 ROOT = Path(__file__).parent.parent
@@ -44,27 +44,27 @@ def example(heading):
     return names
 
 
-def offer(family, monkeypatch):
-    for table in (FAMILIES, SWITCHES):
-        monkeypatch.setitem(table, family.name, family)
+def offer(form, monkeypatch):
+    for table in (FORMS, SWITCHES):
+        monkeypatch.setitem(table, form.name, form)
 
 
-def test_the_example_of_a_variant_works(monkeypatch):
-    variant = example("Adding a variant")["SPELLED_OUT_SOFTMAX"]
-    monkeypatch.setattr("layoutopt.choice.repertoire.VARIANTS", [variant])
-    offer(variant.family, monkeypatch)
+def test_the_example_of_a_layout_law_works(monkeypatch):
+    law = example("Adding a law that depends on the layout")["SPELLED_OUT_SOFTMAX"]
+    monkeypatch.setattr("layoutopt.choice.repertoire.LAYOUT_LAWS", [law])
+    offer(law.form, monkeypatch)
     model = parse("""(float[2,3,4] x) => (float[2,3,4] y) {
         t = Transpose<perm=[0,2,1]>(x)  s = Softmax(t)  y = Transpose<perm=[0,2,1]>(s) }""")
     target = Target.load("nchw", forms={"spelled_out_softmax": True}, costs={"spelled_out_softmax": -1})
     assert "Softmax" not in operators(optimise(model, left=0, target=target))
 
 
-def test_the_example_of_a_rewrite_works(monkeypatch):
-    rewrite = example("Adding a rewrite")["bias_into_gemm"]
-    offer(rewrite.family, monkeypatch)
-    monkeypatch.setattr(test_rewrites, "REWRITES", [rewrite])
-    test_rewrites.test_a_mutant_is_left_alone_or_gives_the_same_values(rewrite, *rewrite.examples, monkeypatch)
-    model = examples.read(*rewrite.examples).model()
+def test_the_example_of_a_law_works(monkeypatch):
+    law = example("Adding a law\n")["bias_into_gemm"]
+    offer(law.form, monkeypatch)
+    monkeypatch.setattr(test_laws, "LAWS", [law])
+    test_laws.test_a_mutant_is_left_alone_or_gives_the_same_values(law, *law.examples, monkeypatch)
+    model = examples.read(*law.examples).model()
     assert operators(optimise(model, target=Target.load("onnx", forms={"bias_into_gemm": True}))) == {"Gemm": 1}
 
 

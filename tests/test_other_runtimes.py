@@ -33,14 +33,14 @@ def test_a_slope_gets_the_rank_of_its_data():
 
 
 @pytest.mark.parametrize(
-    ("call", "family"), [("PRelu(t, slope)", "channels_last_prelu"), ("Resize(t, , scales)", "channels_last_resize")]
+    ("call", "form"), [("PRelu(t, slope)", "channels_last_prelu"), ("Resize(t, , scales)", "channels_last_resize")]
 )
-def test_an_operator_stays_channels_first(call, family):
+def test_an_operator_stays_channels_first(call, form):
     text = f"""(float[1,4,5,3] x) => (float[1,?,?,3] y) {{
         t = Transpose<perm=[0,3,1,2]>(x)  z = {call}  y = Transpose<perm=[0,2,3,1]>(z) }}"""
     model = parse(text, slope=(3, 1, 1), scales=np.float32([1, 1, 2, 2]))
     optimise(model, left=2, target="nchw")
-    optimise(model, left=0, target=Target.load("nchw", forms={family: True}))
+    optimise(model, left=0, target=Target.load("nchw", forms={form: True}))
 
 
 def test_by_default_a_softmax_stays_on_the_last_axis():

@@ -16,7 +16,7 @@ def test_a_site_outranks_its_family_and_is_saved(tmp_path):
 
 @pytest.mark.parametrize(
     ("sites", "message"),
-    [({"rows": True}, "a family, a space"), ({"row 1x8": True}, "did you mean `rows`"), ({"rows 1": 1}, "true or")],
+    [({"rows": True}, "a form, a space"), ({"row 1x8": True}, "did you mean `rows`"), ({"rows 1": 1}, "true or")],
 )
 def test_a_bad_site_is_refused(sites, message):
     with pytest.raises(UsageError, match=message):

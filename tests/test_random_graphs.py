@@ -3,9 +3,9 @@ from kit import TARGETS, assert_stable, optimise
 from random_graphs import RandomGraph
 
 import layoutopt
-from layoutopt.targets.forms import REWRITES
+from layoutopt.targets.forms import LAWS
 
-REWRITTEN = {rewrite.family.name for rewrite in REWRITES if not rewrite.family.is_required}
+REWRITTEN = {law.form.name for law in LAWS if not law.form.is_required}
 
 
 def cost(figures):

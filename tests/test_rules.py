@@ -15,11 +15,11 @@ from kit import assert_same, draw_feeds, optimise, parse, run, stored_feeds, thr
 from onnx.reference import ReferenceEvaluator
 
 import layoutopt
+from layoutopt.laws.by_layout.hazards import HAZARDS
 from layoutopt.rules.registry import RULES
-from layoutopt.variants.hazards import HAZARDS
 
 ANY_FORM = layoutopt.Target.load(
-    "nchw", forms={hazard.family.name: True for hazard in HAZARDS} | {"gemm_on_transposed_data": True}
+    "nchw", forms={hazard.form.name: True for hazard in HAZARDS} | {"gemm_on_transposed_data": True}
 )
 DOMAINS = ("com.microsoft", "layoutopt.ops")
 

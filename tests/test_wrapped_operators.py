@@ -10,7 +10,7 @@ PADS = "pads=[1,1,1,1]"
 
 @pytest.mark.parametrize("batch", [2, "N"])
 @pytest.mark.parametrize(
-    ("call", "opset", "family"),
+    ("call", "opset", "form"),
     [
         ("Conv(t, pointwise, c)", 18, "conv_as_matmul"),
         ("BatchNormalization(t, c, c, c, c)", 18, "batch_norm_as_affine"),
@@ -23,11 +23,11 @@ PADS = "pads=[1,1,1,1]"
         ("LogSoftmax<axis=2>(t)", 11, "old_softmax"),
     ],
 )
-def test_a_wrapped_operator_loses_its_transposes(call, opset, family, batch):
+def test_a_wrapped_operator_loses_its_transposes(call, opset, form, batch):
     text = f"""(float[{batch},3,5,4] x) => (float[{batch},?,?,4] y) {{
         t = Transpose<perm=[0,3,1,2]>(x)  z = {call}  y = Transpose<perm=[0,2,3,1]>(z) }}"""
     model = parse(text, opset, pointwise=(4, 4, 1, 1), c=np.float32([1, 2, 3, 4]))
-    assert with_forms(model, "nchw", left=0)[1][family] == 1
+    assert with_forms(model, "nchw", left=0)[1][form] == 1
 
 
 @pytest.mark.parametrize(

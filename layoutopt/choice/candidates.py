@@ -6,8 +6,8 @@ from typing import NamedTuple
 from layoutopt.algebra import orders
 from layoutopt.algebra.orders import Order, PermuteVector
 from layoutopt.algebra.sizes import Shape
+from layoutopt.engine.layout_law import LayoutLaw
 from layoutopt.rules.frames import Frame, Layout
-from layoutopt.variants.variant import Variant
 
 
 class Port(NamedTuple):
@@ -39,10 +39,10 @@ class Candidate:
     """How each operand's root is stored, by slot. None if the operand is absent, or any layout will do."""
     frame: Frame | None
     layout: Layout
-    variant: Variant | None = None
+    law: LayoutLaw | None = None
     slowdown: int = 0
     """What the kernel loses in this layout."""
     price: int = 0
-    """What the variant costs more than the node as it is, or below 0, less."""
+    """What the law costs more than the node as it is, or below 0, less."""
     disruption: int = 0
     """Breaks ties: 0 for the original, and more the further a candidate strays from it."""

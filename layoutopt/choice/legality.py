@@ -6,11 +6,11 @@ from layoutopt.algebra import orders
 from layoutopt.algebra.orders import Order
 from layoutopt.algebra.sizes import Shape, Size
 from layoutopt.choice.candidates import Port
+from layoutopt.engine.forms import Limits
 from layoutopt.graph.model import Graph
+from layoutopt.laws.by_layout.hazards import HAZARDS
 from layoutopt.rules.frames import Frame, Layout
 from layoutopt.targets.target import Target
-from layoutopt.variants.hazards import HAZARDS
-from layoutopt.variants.variant import Limits
 
 
 def limits_for(graph: Graph, target: Target) -> Limits:
@@ -34,7 +34,7 @@ def is_safe(op_type: str, frame: Frame, layout: Layout, own: Frame | None, targe
     if op_type in target.last_axis and not _is_on_the_last_axis(frame, layout):
         # Where kernels have a price, one that was off the last axis already may move as that price says.
         return bool(target.kernel_costs and own and not _is_on_the_last_axis(own, own.own_layout))
-    hazards = [hazard for hazard in HAZARDS if op_type in hazard.of and not target.uses(hazard.family.name)]
+    hazards = [hazard for hazard in HAZARDS if op_type in hazard.of and not target.uses(hazard.form.name)]
     return not own or all(h.risk(frame, layout) in (None, h.risk(own, own.own_layout)) for h in hazards)
 
 

@@ -13,13 +13,13 @@ from layoutopt.choice.prices import transpose_price
 from layoutopt.choice.repertoire import Repertoire
 from layoutopt.choice.space import Likeness, Space
 from layoutopt.choice.views import Views
+from layoutopt.engine import composites
 from layoutopt.graph.dtypes import INDICES, element_bytes, sample_bytes
 from layoutopt.graph.model import Graph, Node, Scope, Value
 from layoutopt.graph.quantisation import codes_behind
 from layoutopt.rules.registry import Rules, is_pointwise
 from layoutopt.rules.signature import Signature
 from layoutopt.targets.target import Target
-from layoutopt.variants import group
 
 LARGE_WEIGHT_BYTES = 1 << 14
 _COMMON = ("MatMul", "Gemm", "Conv", "Reshape", "Squeeze", "Unsqueeze", "Softmax", "LayerNormalization")
@@ -101,7 +101,7 @@ class Network:
         is_free = node not in self._pinned and all(map(self.limits.support.reshapes, filter(None, node.outputs)))
         ways = self.repertoire.ways(node) if is_free else []
         ways = [way for way in ways if way[1] and self._can_move(node, way[1][0])]
-        members = node.members if node.domain == group.DOMAIN else ()  # a call's wrappers cost nothing
+        members = node.members if node.domain == composites.DOMAIN else ()  # a call's wrappers cost nothing
         hidden = [transpose_price(sample_bytes(m.result), self.target) for m in members if m.is_a("Transpose")]
         like = Likeness(node.op_type, tuple(ways), ports, len(node.inputs), sum(hidden))
         if like not in self._spaces:
@@ -136,7 +136,7 @@ class Network:
 
 
 def _look_of(node: Node, ports: tuple[Port | None, ...]) -> Hashable:
-    """All that rules and variants read of a common node, so that repeated layers ask them once. None for others."""
+    """All that rules and laws read of a common node, so that repeated layers ask them once. None for others."""
     if not (node.is_a(*_COMMON) or is_pointwise(node)):
         return None
     facts: list[Hashable] = [node.domain, node.op_type, node.attributes.key, len(node.inputs), ports]
@@ -150,5 +150,5 @@ def _look_of(node: Node, ports: tuple[Port | None, ...]) -> Hashable:
 
 
 def _is_special(transpose: Node) -> bool:
-    """Some variants look through a Transpose for a weight or a dequantiser."""
+    """Some laws look through a Transpose for a weight or a dequantiser."""
     return not transpose.result.varies or codes_behind(transpose.result) is not None

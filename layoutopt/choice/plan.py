@@ -106,7 +106,7 @@ def _forward(network: Network, decisions: list[Decision]) -> list[int]:
         decision = network.decisions.get(node)
         if decision and decision.space.slots and (slot := decision.space.slots[0]) < len(node.inputs):
             arriving = made.get(decision.roots[slot], LOGICAL)
-            fitting = (i for i, c in enumerate(decision.candidates) if c.storages[slot] == arriving and not c.variant)
+            fitting = (i for i, c in enumerate(decision.candidates) if c.storages[slot] == arriving and not c.law)
             picks[decision] = next(fitting, 0)
             storages = decision.candidates[picks[decision]].storages
             made.update(zip(node.outputs, storages[len(node.inputs) :], strict=True))

@@ -11,10 +11,11 @@ from layoutopt.choice import legality
 from layoutopt.choice.candidates import Candidate, Port
 from layoutopt.choice.kernel_costs import kernel_time
 from layoutopt.choice.repertoire import Way, cost_of
+from layoutopt.engine.forms import Limits
+from layoutopt.engine.layout_law import LayoutLaw
 from layoutopt.rules.frames import Frame, Layout, Piece
 from layoutopt.rules.signature import ANY_LAYOUT, NotProvenError
 from layoutopt.targets.target import Target
-from layoutopt.variants.variant import Limits, Variant
 
 MAX_AXES_FOR_EVERY_ORDER = 4
 
@@ -27,19 +28,19 @@ class Likeness(NamedTuple):
     ports: tuple[Port | None, ...]
     inputs: int
     hidden_price: int
-    """Of the Transposes among a composite's members, which its variants do without."""
+    """Of the Transposes among a composite's members, which its laws do without."""
 
 
 class Space:
     def __init__(self, node: Likeness, target: Target, limits: Limits, batch: Size | None) -> None:
         self._node, self._target, self._limits, self._batch = node, target, limits, batch
         shapes = [port and port.shape for port in node.ports]
-        self._variants: dict[Frame, Variant | None] = {}
-        for variant, signatures in node.ways:
+        self._laws: dict[Frame, LayoutLaw | None] = {}
+        for law, signatures in node.ways:
             with suppress(NotProvenError):
                 frames = [Frame(signature, shapes[: node.inputs], shapes[node.inputs :]) for signature in signatures]
-                self._variants |= dict.fromkeys(frames, variant)
-        own = next((frame for frame, variant in self._variants.items() if variant is None), None)
+                self._laws |= dict.fromkeys(frames, law)
+        own = next((frame for frame, law in self._laws.items() if law is None), None)
         ignored = [slot for slot, labels in enumerate(own.signature.inputs) if labels == ANY_LAYOUT] if own else []
         ports = {slot: port for slot, port in enumerate(node.ports) if port and slot not in ignored}
         storages = tuple(ports[slot].storage(LOGICAL) if slot in ports else None for slot in range(len(node.ports)))
@@ -47,7 +48,7 @@ class Space:
         self.slots = [slot for slot, port in ports.items() if not port.is_constant]
         """The operands whose layout has a price."""
         self.loose_slots = own.loose_slots() if own and own.long_axes <= MAX_AXES_FOR_EVERY_ORDER else set()
-        self.is_rigid = own is not None and len(self._variants) == 1 and not own.loose_slots()
+        self.is_rigid = own is not None and len(self._laws) == 1 and not own.loose_slots()
         """Whether the storage of any one operand decides all."""
         self._rivals = {self._priced_storages(self.original): [self.original]}
         self._candidates: dict[tuple[Frame, Layout], Candidate | None] = {}
@@ -63,7 +64,7 @@ class Space:
     @cached_property
     def bargains(self) -> list[Candidate]:
         """Those that cost less than the node as it is, and so are worth a try where no Transpose arrives."""
-        found = [self._candidate(frame, frame.own_layout) for frame in self._variants]
+        found = [self._candidate(frame, frame.own_layout) for frame in self._laws]
         found += [c for slot in self.slots for c in self._derive(slot, self.original.storages[slot] or LOGICAL, False)]
         return self._undominated([candidate for candidate in found if candidate and candidate.price < 0])
 
@@ -82,8 +83,8 @@ class Space:
     def allows(self, frame: Frame, layout: Layout) -> bool:
         if not legality.is_safe(self._node.op_type, frame, layout, self.original.frame, self._target):
             return False
-        variant = self._variants[frame]
-        return variant is None or variant.allowed(frame, layout, self._limits)
+        law = self._laws[frame]
+        return law is None or law.allowed(frame, layout, self._limits)
 
     def _priced_storages(self, candidate: Candidate) -> tuple[Order | None, ...]:
         return tuple(candidate.storages[slot] for slot in self.slots)
@@ -104,7 +105,7 @@ class Space:
         order = orders.through(storage, port.root_shape, orders.invert(port.perm)) if port.perm else storage
         return [
             candidate
-            for frame in self._variants
+            for frame in self._laws
             if order is not None and slot in frame.operands
             for layout in frame.layouts(slot, order, every=every)
             if (candidate := self._candidate(frame, layout))
@@ -116,8 +117,8 @@ class Space:
         return self._candidates[frame, layout]
 
     def _build(self, frame: Frame, layout: Layout) -> Candidate | None:
-        ports, variant = self._node.ports, self._variants[frame]
-        op_types = variant.introduces if variant else (self._node.op_type,)
+        ports, law = self._node.ports, self._laws[frame]
+        op_types = law.introduces if law else (self._node.op_type,)
         max_rank = min([self._limits.max_rank, *map(self._limits.support.rank_limit, op_types)])
         changed = legality.operand_storages(frame, layout, ports, max_rank)
         data = {slot: port.shape for slot in frame.operands if (port := ports[slot]) and not port.is_constant}
@@ -125,9 +126,9 @@ class Space:
         if changed is None or (moves_batch and not self._target.move_batch_axis):
             return None
         storages = tuple(changed.get(slot, storage) for slot, storage in enumerate(self.original.storages))
-        disruption = (variant.disruption(frame, layout) if variant else 1) + 2 * moves_batch
-        price = self._price(variant) + self._copies(storages) - self._copies(self.original.storages)
-        return Candidate(storages, frame, layout, variant, self._slowdown(frame, layout), price, disruption)
+        disruption = (law.disruption(frame, layout) if law else 1) + 2 * moves_batch
+        price = self._price(law) + self._copies(storages) - self._copies(self.original.storages)
+        return Candidate(storages, frame, layout, law, self._slowdown(frame, layout), price, disruption)
 
     def _copies(self, storages: tuple[Order | None, ...]) -> int:
         """A second copy of a weight costs no time, so it weighs less than transposing it in each run would."""
@@ -146,9 +147,9 @@ class Space:
         width = max((port.element_bytes for port in data), default=0)
         return max(0, round(width * lost - costs.number("negligible_bytes")))
 
-    def _price(self, variant: Variant | None) -> int:
-        result = self._node.ports[self._node.inputs] if variant else None
-        if not (variant and result):
+    def _price(self, law: LayoutLaw | None) -> int:
+        result = self._node.ports[self._node.inputs] if law else None
+        if not (law and result):
             return 0
         size = sample(product(result.shape or ())) * result.element_bytes
-        return round(cost_of(variant, self._target) * size) - self._node.hidden_price
+        return round(cost_of(law, self._target) * size) - self._node.hidden_price

@@ -1,12 +1,23 @@
-"""What a rewrite is made of, and how one is tried and applied. The rewrites themselves are in `rewrites/`."""
+"""What a law is made of, and how one is tried and applied. The laws themselves are in `laws/`."""
 
+from layoutopt.engine.forms import Form
+from layoutopt.engine.law import Law, Replacement, Stage, law
 from layoutopt.engine.patterns import Constant, Match, Op
-from layoutopt.engine.rewrite import Replacement, Rewrite, Stage, rewrite
 from layoutopt.engine.sketch import Sketch
 from layoutopt.graph.model import RESHAPES, Array, Node, Value
-from layoutopt.variants.variant import Family
 
 __all__ = [
-    "RESHAPES", "Array", "Constant", "Family", "Match", "Node", "Op", "Replacement", "Rewrite", "Sketch", "Stage",
-    "Value", "rewrite",
+    "RESHAPES",
+    "Array",
+    "Constant",
+    "Form",
+    "Law",
+    "Match",
+    "Node",
+    "Op",
+    "Replacement",
+    "Sketch",
+    "Stage",
+    "Value",
+    "law",
 ]  # fmt: skip

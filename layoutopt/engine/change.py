@@ -1,4 +1,4 @@
-"""One rewrite at one place: what it would add and do away with, whether that is sound, and doing it."""
+"""One law at one place: what it would add and do away with, whether that is sound, and doing it."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
+from layoutopt.engine.forms import Limits
+from layoutopt.engine.law import Law
 from layoutopt.engine.patterns import Match
 from layoutopt.engine.proofs import proven, require
-from layoutopt.engine.rewrite import Rewrite
 from layoutopt.engine.sketch import Sketch
 from layoutopt.errors import ModelError
 from layoutopt.graph.index import Index
@@ -18,23 +19,22 @@ from layoutopt.graph.origins import origins_of
 from layoutopt.graph.quantisation import borders_quantisers
 from layoutopt.rules.registry import Rules
 from layoutopt.rules.signature import NotProvenError
-from layoutopt.variants.variant import Limits
 
 _UNBUILDABLE = (NotProvenError, ModelError, ArithmeticError, IndexError, ValueError)
 
 
-def changes_at(root: Node, rewrite: Rewrite, index: Index, limits: Limits, rules: Rules) -> Iterator[Change]:
+def changes_at(root: Node, law: Law, index: Index, limits: Limits, rules: Rules) -> Iterator[Change]:
     """One for each match whose expression can be built, overlooks nothing, and has the old type and shape."""
-    for match in rewrite.pattern.matches(root, Match(root, index, limits)):
+    for match in law.pattern.matches(root, Match(root, index, limits)):
         with suppress(*_UNBUILDABLE):
             sketch = Sketch(index.graph, rules, root.scope)
-            built = rewrite.build(match, sketch)
+            built = law.build(match, sketch)
             equals = {root.result: built} if isinstance(built, Value) else dict(built)
             for node in match.nodes:
                 require(not match.overlooks(node, [new for new, old in sketch.twins.items() if old is node]))
             require(all(_may_be_equal(old, new) for old, new in equals.items()))
             equals = {old: new for old, new in equals.items() if index.readers[old] or old in index.exported}
-            yield Change(rewrite, root, _with_makers(equals, sketch, index, limits), sketch, index)
+            yield Change(law, root, _with_makers(equals, sketch, index, limits), sketch, index)
 
 
 def _may_be_equal(old: Value, new: Value) -> bool:
@@ -60,7 +60,7 @@ def _with_makers(equals: dict[Value, Value], sketch: Sketch, index: Index, limit
 
 @dataclass(eq=False)
 class Change:
-    rewrite: Rewrite
+    law: Law
     root: Node
     equals: dict[Value, Value]
     """Each old value, and the new one that holds the same."""
@@ -101,22 +101,22 @@ class Change:
 
     @property
     def key(self) -> str:
-        """The family and the root's shapes, so that equal layers have one key."""
+        """The form and the root's shapes, so that equal layers have one key."""
         tensors = [v for v in (*self.root.inputs, *self.root.outputs) if v and v.shape and (v.shape[1:] or v.varies)]
         shapes = ["x".join(str(n) if isinstance(n, int) else "?" for n in value.shape or ()) for value in tensors]
-        return " ".join([self.rewrite.family.name, *dict.fromkeys(shapes)])
+        return " ".join([self.law.form.name, *dict.fromkeys(shapes)])
 
     def is_sound(self) -> bool:
         """Whether the old nodes really go, and no work is done twice, in another scope or outside a quantised group."""
         makers, at_work = {self.root, *(old.producer for old in self.equals)}, list(filter(_varies, self.removed))
         if not makers <= self.removed.keys() or not self._read.isdisjoint(self.equals) or self._is_idle():
             return False
-        may_border = self.rewrite.in_quantised or self.rewrite.family.is_required
+        may_border = self.law.in_quantised or self.law.form.is_required
         if not may_border and borders_quantisers([self.root, *at_work], self.index):
             return False
         is_shared = any(self._is_bypassed(value) for node in at_work for value in node.inputs if value)
         is_local = all(node.scope is self.root.scope for node in at_work)
-        return not self.added or (is_local and (self.rewrite.shares or not is_shared))
+        return not self.added or (is_local and (self.law.shares or not is_shared))
 
     def _is_idle(self) -> bool:
         old, *new = ((node.op_type, node.inputs, node.attributes.key) for node in (self.root, *self.added))

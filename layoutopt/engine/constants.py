@@ -1,4 +1,4 @@
-"""The constants that a rewrite writes: literals that must survive their type, and weights that are computed late."""
+"""The constants that a law writes: literals that must survive their type, and weights that are computed late."""
 
 import logging
 from typing import Any

@@ -15,12 +15,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 import onnx
 
+from layoutopt.engine.forms import Limits
 from layoutopt.engine.proofs import proven
 from layoutopt.graph.attributes import Attributes
 from layoutopt.graph.index import Index
 from layoutopt.graph.model import RESHAPES, Node, Value
 from layoutopt.rules.registry import full_name, is_understood
-from layoutopt.variants.variant import Limits
 
 _COMMUTATIVE = frozenset({"Add", "Mul", "Max", "Min", "And", "Or", "Equal"})
 _IDLE_ELEMENT = {"pads": 0, "output_padding": 0, "strides": 1, "dilations": 1}
@@ -34,7 +34,7 @@ class Op:
     """The first result of one of these operators, such as `"Mul Div"`. A commutative one matches in either order.
 
     Matching is strict. An input or attribute that is not named here must be absent or at its default, unless the
-    rewrite reads it by `Match.setting` or carries it over by `Sketch.like`. A last operand `...` waives that.
+    law reads it by `Match.setting` or carries it over by `Sketch.like`. A last operand `...` waives that.
     """
 
     def __init__(self, op_types: str | Sequence[str], *operands: Pattern | EllipsisType, name: str = "") -> None:

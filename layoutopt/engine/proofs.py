@@ -1,4 +1,4 @@
-"""Facts that a rewrite needs. One that is lacking ends the rewrite, and the site stays as it is."""
+"""Facts that a law needs. One that is lacking ends the law, and the site stays as it is."""
 
 from typing import TypeVar
 

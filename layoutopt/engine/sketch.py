@@ -1,4 +1,4 @@
-"""Builds a rewrite's expression beside the graph, which it does not touch."""
+"""Builds a law's expression beside the graph, which it does not touch."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace

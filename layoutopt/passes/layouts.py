@@ -4,23 +4,23 @@ import logging
 from contextlib import suppress
 from dataclasses import replace
 
+from layoutopt.chips.qualcomm.cost import cycles
 from layoutopt.choice.network import Network
 from layoutopt.choice.plan import Plan, choose
-from layoutopt.choice.repertoire import families
+from layoutopt.choice.repertoire import forms_of
 from layoutopt.choice.wrappers import is_passable
 from layoutopt.engine import Stage
+from layoutopt.engine.composites import find_composites
 from layoutopt.graph.lifting import Lifting
 from layoutopt.graph.model import Graph, Node
+from layoutopt.laws.fusion import in_group_norms
+from layoutopt.laws.layer_norm import fused_by_the_runtime
 from layoutopt.passes.limits import count_forbidden
 from layoutopt.passes.rewriting import rewrites
 from layoutopt.passes.runner import Fact, Pass, Work, until_stable
 from layoutopt.passes.wrappers import wrap
 from layoutopt.rebuilding import UnspellableError, rebuild
-from layoutopt.rewrites.fusion import in_group_norms
-from layoutopt.rewrites.layer_norm import fused_by_the_runtime
-from layoutopt.targets.cycles import cycles
-from layoutopt.targets.forms import BY_CYCLES, GROUPS, VARIANTS
-from layoutopt.variants.group import find_composites
+from layoutopt.targets.forms import BY_CYCLES, COMPOSITES, LAYOUT_LAWS
 
 log = logging.getLogger(__name__)
 MAX_ROUNDS = 24
@@ -30,9 +30,9 @@ def choose_with_groups(work: Work) -> bool:
     """A round in which each recognised group is one node. What stays as it was is open to the plain round."""
     options, composites = work.options, []
     if options.survey:
-        work.tally.offered.update(group.family.name for group in GROUPS if find_composites(work.index, [group]))
+        work.tally.offered.update(group.form.name for group in COMPOSITES if find_composites(work.index, [group]))
     if options.strategy == "optimal":
-        composites = find_composites(work.index, [group for group in GROUPS if options.target.uses(group.family.name)])
+        composites = find_composites(work.index, [each for each in COMPOSITES if options.target.uses(each.form.name)])
     if not composites:
         return False
     lifting = Lifting(composites)
@@ -95,8 +95,8 @@ def _choose_and_rebuild(work: Work, is_wary: bool) -> bool:
     tally.optimal &= plan.optimal
     if options.survey:
         reached = {name for node in plan.network.decisions for name in (node.op_type, f"{node.domain}.{node.op_type}")}
-        off = [v for v in VARIANTS if v.family and not options.target.uses(v.family.name)]
-        tally.offered.update(families(variant for variant in off if not reached.isdisjoint(variant.of)))
+        off = [v for v in LAYOUT_LAWS if v.form and not options.target.uses(v.form.name)]
+        tally.offered.update(forms_of(law for law in off if not reached.isdisjoint(law.of)))
     if plan.gain <= 0:
         return False
     if work.rounds == MAX_ROUNDS or not options.target.optimise:
@@ -127,6 +127,6 @@ def _adopt(plan: Plan, rebuilt: Graph, work: Work) -> bool:
         tally.note(f"more Transposes could go, but that takes {', '.join(needed)}, which the target forbids")
         tally.optimal = False
         return False
-    tally.forms.update(families(candidate.variant for candidate in plan.changes.values()))
+    tally.forms.update(forms_of(candidate.law for candidate in plan.changes.values()))
     work.graph, work.rounds = rebuilt, work.rounds + 1
     return True

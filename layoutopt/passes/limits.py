@@ -6,17 +6,17 @@ import onnx
 
 from layoutopt.domains.channels_last import DOMAIN as CHANNELS_LAST
 from layoutopt.domains.channels_last import standard_operator
+from layoutopt.engine.forms import Limits
 from layoutopt.errors import UsageError
 from layoutopt.files.protos import nested_nodes
 from layoutopt.graph.model import Graph, Node
+from layoutopt.laws.gelu import is_usual_gelu
 from layoutopt.passes.runner import Work
 from layoutopt.report.nodes import Refusal, by_kind, place_of
 from layoutopt.report.reasons import title_of
 from layoutopt.report.wording import some_of
-from layoutopt.rewrites.gelu import is_usual_gelu
 from layoutopt.rules.registry import NEWEST_OPSET, OLDEST_OPSET, signatures
 from layoutopt.targets.target import Target
-from layoutopt.variants.variant import Limits
 
 
 def count_forbidden(graph: Graph, target: Target) -> Counter[str]:

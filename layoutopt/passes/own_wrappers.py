@@ -16,11 +16,11 @@ from layoutopt.choice.wrappers import channels_first, is_passable
 from layoutopt.graph.model import RESHAPES, Graph, Node, Value
 from layoutopt.graph.reading import read
 from layoutopt.graph.tidying import drop_unread
+from layoutopt.laws.fusion import in_group_norms
 from layoutopt.passes.runner import Fact, Outline, Work
 from layoutopt.passes.wrappers import to_wrap
 from layoutopt.rebuilding import UnspellableError, rebuild
 from layoutopt.report.reasons import account_for
-from layoutopt.rewrites.fusion import in_group_norms
 
 
 def note_outline(work: Work) -> None:

@@ -1,7 +1,7 @@
 """Applies a stage's rewrites wherever the target wants them, until none is left to apply.
 
-That ends by construction. Each new node carries the marks of the nodes that went for it, and that of its own rewrite.
-A rewrite passes over a root with its own mark, unless it makes the graph smaller.
+That ends by construction. Each new node carries the marks of the nodes that went for it, and that of its own law.
+A law passes over a root with its own mark, unless it makes the graph smaller.
 """
 
 from collections import defaultdict
@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from layoutopt.engine import RESHAPES, Rewrite, Stage
+from layoutopt.chips.qualcomm.cost import cycles
+from layoutopt.engine import RESHAPES, Law, Stage
 from layoutopt.engine.change import Change, changes_at
 from layoutopt.graph.dtypes import sample_bytes
 from layoutopt.graph.model import Node, Scope, Value
@@ -18,8 +19,7 @@ from layoutopt.graph.tidying import drop_unread, in_running_order
 from layoutopt.passes.limits import is_fused, refusal
 from layoutopt.passes.runner import Fact, Marks, Pass, Work
 from layoutopt.report.figures import Site
-from layoutopt.targets.cycles import cycles
-from layoutopt.targets.forms import REWRITES
+from layoutopt.targets.forms import LAWS
 
 
 def rewrites(stage: Stage) -> Pass:
@@ -27,7 +27,7 @@ def rewrites(stage: Stage) -> Pass:
 
 
 def _run(stage: Stage, work: Work) -> bool:
-    sweeper = _Sweeper(work, [each for each in REWRITES if each.stage is stage and _is_wanted(each, work)])
+    sweeper = _Sweeper(work, [each for each in LAWS if each.stage is stage and _is_wanted(each, work)])
     count = 0
     while sum(map(sweeper.sweep, list(work.graph.main.scopes()))):
         count += 1
@@ -36,25 +36,25 @@ def _run(stage: Stage, work: Work) -> bool:
     return bool(count)
 
 
-def _is_wanted(rewrite: Rewrite, work: Work) -> bool:
-    options, name = work.options, rewrite.family.name
+def _is_wanted(law: Law, work: Work) -> bool:
+    options, name = work.options, law.form.name
     is_on = options.target.uses(name) or any(key.split()[0] == name for key in options.target.sites)
-    return (is_on or options.survey) and (options.strategy == "optimal" or rewrite.family.is_required)
+    return (is_on or options.survey) and (options.strategy == "optimal" or law.form.is_required)
 
 
-def _by_root(rewrites: Sequence[Rewrite]) -> defaultdict[str, list[Rewrite]]:
+def _by_root(rewrites: Sequence[Law]) -> defaultdict[str, list[Law]]:
     table = defaultdict(list)
-    for rewrite in rewrites:
-        for op_type in dict.fromkeys(name.rpartition(".")[2] for name in rewrite.pattern.op_types):
-            table[op_type].append(rewrite)
+    for law in rewrites:
+        for op_type in dict.fromkeys(name.rpartition(".")[2] for name in law.pattern.op_types):
+            table[op_type].append(law)
     return table
 
 
 class _Sweeper:
-    def __init__(self, work: Work, rewrites: Sequence[Rewrite]) -> None:
+    def __init__(self, work: Work, rewrites: Sequence[Law]) -> None:
         self._work, self._target = work, work.options.target
-        self._rewrites = _by_root(rewrites)
-        self._lowerings = _by_root([rewrite for rewrite in REWRITES if rewrite.family.is_required])
+        self._laws = _by_root(rewrites)
+        self._lowerings = _by_root([law for law in LAWS if law.form.is_required])
         self._gone: set[Node] = set()
 
     def sweep(self, scope: Scope) -> bool:
@@ -62,7 +62,7 @@ class _Sweeper:
         pending, visited, gone_before = scope.nodes[::-1], [], len(self._gone)
         while pending:
             node = pending.pop()
-            change = self._best_at(node) if node.op_type in self._rewrites and node not in self._gone else None
+            change = self._best_at(node) if node.op_type in self._laws and node not in self._gone else None
             if change:
                 self._commit(change)
                 pending += change.added[::-1]
@@ -75,19 +75,19 @@ class _Sweeper:
 
     def _best_at(self, node: Node) -> Change | None:
         allowed = []
-        for change in self._changes(node, self._rewrites[node.op_type]):
+        for change in self._changes(node, self._laws[node.op_type]):
             if change.is_sound() and self._makes_progress(change) and self._is_taken(change):
-                if self._target.uses(change.rewrite.family.name, change.key) and self._is_worth_it(change):
+                if self._target.uses(change.law.form.name, change.key) and self._is_worth_it(change):
                     allowed.append(change)
                 else:
                     self._note(change, is_applied=False)
         return max(allowed, key=self._gain, default=None)
 
-    def _changes(self, node: Node, rewrites: Sequence[Rewrite]) -> Iterator[Change]:
+    def _changes(self, node: Node, rewrites: Sequence[Law]) -> Iterator[Change]:
         work = self._work
-        for rewrite in rewrites:
-            if not rewrite.family.is_required or (self._is_refused(node) and not is_fused(node, work)):
-                yield from changes_at(node, rewrite, work.index, work.limits, work.options.rules)
+        for law in rewrites:
+            if not law.form.is_required or (self._is_refused(node) and not is_fused(node, work)):
+                yield from changes_at(node, law, work.index, work.limits, work.options.rules)
 
     def _makes_progress(self, change: Change) -> bool:
         is_new = _mark(change).isdisjoint(self._work.marks.get(change.root, ()))
@@ -97,12 +97,12 @@ class _Sweeper:
         return refusal(node, self._work.limits) is not None
 
     def _is_taken(self, change: Change) -> bool:
-        """A lowering must lead to what the target takes. Any other rewrite may only keep a refusal that was there."""
+        """A lowering must lead to what the target takes. Any other law may only keep a refusal that was there."""
         refused = list(filter(self._is_refused, change.added))
         results = [new for old, new in change.equals.items() if old in self._work.index.exported]
         if not all(map(self._work.limits.support.reshapes, results)):
             return False
-        if change.rewrite.family.is_required:
+        if change.law.form.is_required:
             return all(self._can_be_lowered(node, _mark(change)) for node in refused)
         before = [node.op_type for node in change.removed if refused and self._is_refused(node)]
         return all(node.op_type in before or (before and self._may_merge_away(node)) for node in refused)
@@ -120,7 +120,7 @@ class _Sweeper:
 
     def _is_worth_it(self, change: Change) -> bool:
         """A site that the target names has been measured."""
-        is_priced = change.rewrite.family.name in self._target.priced and change.key not in self._target.sites
+        is_priced = change.law.form.name in self._target.priced and change.key not in self._target.sites
         return not is_priced or self._gain(change) >= 0
 
     def _gain(self, change: Change) -> float:
@@ -142,12 +142,12 @@ class _Sweeper:
         self._gone.update(change.removed)
 
     def _note(self, change: Change, *, is_applied: bool) -> None:
-        tally, family = self._work.tally, change.rewrite.family.name
-        is_for_speed = change.rewrite.stage is not Stage.SIMPLIFY
-        site = Site(family, change.key, origins_of(change.removed), is_applied, is_for_speed)
+        tally, form = self._work.tally, change.law.form.name
+        is_for_speed = change.law.stage is not Stage.SIMPLIFY
+        site = Site(form, change.key, origins_of(change.removed), is_applied, is_for_speed)
         tally.sites[site.key, id(site.origins[0]) if site.origins else 0] = site
-        tally.offered.add(family)
-        tally.forms += {family: int(is_applied)}
+        tally.offered.add(form)
+        tally.forms += {form: int(is_applied)}
 
 
 def _at_work(nodes: Iterable[Node], change: Change, swapped: Mapping[Value, Value]) -> list[Node]:
@@ -160,7 +160,7 @@ def _at_work(nodes: Iterable[Node], change: Change, swapped: Mapping[Value, Valu
 
 
 def _mark(change: Change) -> Marks:
-    return frozenset([(change.rewrite, change.root.op_type)])
+    return frozenset([(change.law, change.root.op_type)])
 
 
 def _price(node: Node) -> float:

@@ -8,7 +8,8 @@ from typing import NamedTuple, TypeAlias
 
 from layoutopt.choice.legality import limits_for
 from layoutopt.choice.plan import Plan, Strategy
-from layoutopt.engine import Rewrite
+from layoutopt.engine import Law
+from layoutopt.engine.forms import Limits
 from layoutopt.graph.index import Index
 from layoutopt.graph.lifting import Lifting
 from layoutopt.graph.model import Graph, Node
@@ -18,9 +19,8 @@ from layoutopt.report.figures import Tally
 from layoutopt.rules.registry import RULES, Rules
 from layoutopt.shapes import infer
 from layoutopt.targets.target import Target
-from layoutopt.variants.variant import Limits
 
-Marks: TypeAlias = frozenset[tuple[Rewrite, str]]
+Marks: TypeAlias = frozenset[tuple[Law, str]]
 """Rewrites, each with the operator of its root."""
 Outline: TypeAlias = dict[str, tuple[str, tuple[int, ...], tuple[int, ...]]]
 """By a tensor's name: the operator that makes it, that one's `perm`, and its sample shape."""
@@ -33,7 +33,7 @@ class Options:
     interface: Interface = field(default_factory=Interface)
     rules: Rules = field(default_factory=lambda: dict(RULES))
     survey: bool = False
-    """Whether to look for the families that are switched off too, for `Outcome.offered`."""
+    """Whether to look for the forms that are switched off too, for `Outcome.offered`."""
 
 
 class Fact(Flag):

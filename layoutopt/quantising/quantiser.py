@@ -19,6 +19,8 @@ from layoutopt.files import Draft, Source, Weight
 from layoutopt.files.protos import all_nodes, all_tensors
 from layoutopt.graph.model import Graph
 from layoutopt.interface import Interface
+from layoutopt.laws.explicit_gemm import explicit_gemm
+from layoutopt.laws.linear_as_conv import linear_as_conv
 from layoutopt.quantising import worker
 from layoutopt.quantising.noise import decibels, powers
 from layoutopt.quantising.probe import Sums
@@ -26,8 +28,6 @@ from layoutopt.quantising.samples import Calibration, Feeds, Sample, Samples
 from layoutopt.report.origins import origin_of
 from layoutopt.report.quantisation import LayerLoss, OutputLoss, Quantisation
 from layoutopt.report.wording import some_of
-from layoutopt.rewrites.explicit_gemm import explicit_gemm
-from layoutopt.rewrites.linear_as_conv import linear_as_conv
 from layoutopt.runtimes.reference import CrashError, ReferenceChild, RunError
 from layoutopt.targets.target import Target
 
@@ -101,9 +101,9 @@ class Quantiser:
             )
         forms = dict(target.forms)
         if target.own_wrappers:
-            forms = {linear_as_conv.family.name: True} | forms | {explicit_gemm.family.name: False}
+            forms = {linear_as_conv.form.name: True} | forms | {explicit_gemm.form.name: False}
         suited = Target.load(target, inline=True, forms=forms).folding_constants()
-        self.convs_only |= suited.uses(linear_as_conv.family.name)
+        self.convs_only |= suited.uses(linear_as_conv.form.name)
         return suited
 
     def quantise(self, draft: Draft, graph: Graph) -> Quantised:

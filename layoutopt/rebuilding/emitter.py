@@ -1,4 +1,4 @@
-"""Serves a variant while it writes one node."""
+"""Serves a law while it writes one node."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,16 +8,16 @@ from layoutopt.algebra import orders
 from layoutopt.algebra.orders import LOGICAL, Order
 from layoutopt.algebra.sizes import Shape
 from layoutopt.choice.views import View
+from layoutopt.engine.forms import Limits
 from layoutopt.graph.builder import Builder
 from layoutopt.graph.model import Node, Value
 from layoutopt.rebuilding.store import Store
 from layoutopt.rules.frames import Frame, Layout
-from layoutopt.variants.variant import Limits
 
 
 @dataclass
 class NodeEmitter:
-    """`variants.variant.Emitter` says what each method is for."""
+    """`laws.law.Emitter` says what each method is for."""
 
     node: Node
     frame: Frame

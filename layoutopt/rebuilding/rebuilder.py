@@ -87,7 +87,7 @@ class _Rebuilder:
             self.store.put(node.result, LOGICAL, vector)
         elif frame is None or (candidate is space.original and self._can_stay(node, candidate, frame)):
             self._copy(node, self._operands(node, candidate, {}))
-        elif candidate.variant or frame.signature.shapes:
+        elif candidate.law or frame.signature.shapes:
             self._as_other_nodes(node, candidate, frame)
         else:
             self._in_new_layout(node, candidate, frame, space)
@@ -95,7 +95,7 @@ class _Rebuilder:
     def _as_other_nodes(self, node: Node, candidate: Candidate, frame: Frame) -> None:
         limits = self.plan.network.limits
         emitter = NodeEmitter(node, frame, candidate.layout, self.builder, limits, candidate.storages, self.store)
-        made = candidate.variant.emit(emitter) if candidate.variant else emitter.pass_through()
+        made = candidate.law.emit(emitter) if candidate.law else emitter.pass_through()
         storages = candidate.storages[frame.first_output :]
         for old, storage, new in zip(node.outputs, storages, [made] if isinstance(made, Value) else made, strict=False):
             if old and new:

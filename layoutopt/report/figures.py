@@ -36,7 +36,7 @@ class Figures:
 class Site:
     """A place where a rewrite was applied, or could have been."""
 
-    family: str
+    form: str
     key: str
     """What a target's `sites` switch it by. Equal layers have one key."""
     origins: tuple[onnx.NodeProto, ...] = field(repr=False)
@@ -64,11 +64,11 @@ class Tally:
     """The nodes of the result that the target does not take."""
     notes: list[str] = field(default_factory=list)
     forms: Counter[str] = field(default_factory=Counter)
-    """How often each family was applied."""
+    """How often each form was applied."""
     sites: dict[tuple[str, int], Site] = field(default_factory=dict)
-    """Each once. Those of a family that is switched off are among them only with `Options.survey`."""
+    """Each once. Those of a form that is switched off are among them only with `Options.survey`."""
     offered: set[str] = field(default_factory=set)
-    """The families that are worth switching: those applied and, with `Options.survey`, others that might apply."""
+    """The forms that are worth switching: those applied and, with `Options.survey`, others that might apply."""
 
     def note(self, text: str) -> None:
         self.notes += [] if text in self.notes else [text]

@@ -28,7 +28,7 @@ class NodeCost(Place):
     cost: float
     share: float
     forms: tuple[str, ...] = ()
-    """The families that rewrote it."""
+    """The forms that rewrote it."""
     is_added: bool = False
     """Whether the runtime made it up, as it does Transposes."""
 

@@ -17,14 +17,14 @@ _NEAR_MISS = 1.15
 class Attempt(NamedTuple):
     options: Options
     start: Target
-    """The target before any family was switched."""
+    """The target before any form was switched."""
 
     @property
     def name(self) -> str:
         return self.options.target.name
 
-    def switched(self, family: str) -> "Attempt":
-        return self._changed(forms={family: not self.options.target.uses(family)})
+    def switched(self, form: str) -> "Attempt":
+        return self._changed(forms={form: not self.options.target.uses(form)})
 
     def with_sites(self, sites: Mapping[str, bool]) -> "Attempt":
         return self._changed(sites=sites)
@@ -45,16 +45,16 @@ class Contestant:
     attempt: Attempt
     outcome: Outcome
 
-    def families(self, *, off_first: bool) -> list[str]:
+    def forms(self, *, off_first: bool) -> list[str]:
         """Those whose switch could change the result. One that is on and was never applied cannot."""
         target, outcome = self.attempt.options.target, self.outcome
-        to_add = [family for family in sorted(outcome.offered) if not target.uses(family)]
-        to_drop = [family for family, _ in outcome.forms.most_common() if target.uses(family) and family in SWITCHES]
+        to_add = [form for form in sorted(outcome.offered) if not target.uses(form)]
+        to_drop = [form for form, _ in outcome.forms.most_common() if target.uses(form) and form in SWITCHES]
         return to_drop + to_add if off_first else to_add + to_drop
 
 
 class Climb:
-    """Each target, and then the best so far with sites or one family switched. What wins stays for all later ones.
+    """Each target, and then the best so far with sites or one form switched. What wins stays for all later ones.
 
     Whoever iterates reports how each attempt fared, before asking for the next.
     """
@@ -62,7 +62,7 @@ class Climb:
     def __init__(self, options: Options, targets: Sequence[Target], *, is_thorough: bool) -> None:
         self.best: Contestant | None = None
         self.is_ahead = False
-        """Whether the best is cheaper than the original. If not, one of its own families is likely to blame."""
+        """Whether the best is cheaper than the original. If not, one of its own forms is likely to blame."""
         self.waiting = len(targets)
         self._first = [Attempt(replace(options, target=target, survey=True), target) for target in targets]
         self._is_thorough = is_thorough
@@ -75,7 +75,7 @@ class Climb:
             yield attempt
         if self.best:
             yield from self._by_site(promising_sites(self.best))
-        yield from self._by_family()
+        yield from self._by_form()
 
     def _by_site(self, sites: dict[str, bool]) -> Iterator[Attempt]:
         """A cut-out can mislead, so what does not win as a whole is tried in halves."""
@@ -87,11 +87,11 @@ class Climb:
             if self.best is before and part[1:]:
                 parts += [part[: len(part) // 2], part[len(part) // 2 :]]
 
-    def _by_family(self) -> Iterator[Attempt]:
-        while self.best and (families := self._families(self.best)):
-            self.waiting, self._ratio = len(families) - 1, 1.0
-            yield self.best.attempt.switched(families[0])
-            self._tried[families[0]] = self.best, self._ratio
+    def _by_form(self) -> Iterator[Attempt]:
+        while self.best and (forms := self._forms(self.best)):
+            self.waiting, self._ratio = len(forms) - 1, 1.0
+            yield self.best.attempt.switched(forms[0])
+            self._tried[forms[0]] = self.best, self._ratio
 
     def won(self, contestant: Contestant, *, is_ahead: bool) -> None:
         self.best, self.is_ahead = contestant, is_ahead
@@ -101,8 +101,8 @@ class Climb:
         """`ratio` is its cost over the best one's."""
         self._ratio = ratio
 
-    def _families(self, best: Contestant) -> list[str]:
-        ratios = {family: ratio for family, (beside, ratio) in self._tried.items() if beside is not best}
-        families = best.families(off_first=not self.is_ahead)
-        again = [family for family in families if self._is_thorough and ratios.get(family, _NEAR_MISS) < _NEAR_MISS]
-        return [family for family in families if family not in self._tried] + sorted(again, key=ratios.__getitem__)
+    def _forms(self, best: Contestant) -> list[str]:
+        ratios = {form: ratio for form, (beside, ratio) in self._tried.items() if beside is not best}
+        forms = best.forms(off_first=not self.is_ahead)
+        again = [form for form in forms if self._is_thorough and ratios.get(form, _NEAR_MISS) < _NEAR_MISS]
+        return [form for form in forms if form not in self._tried] + sorted(again, key=ratios.__getitem__)

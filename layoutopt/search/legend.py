@@ -30,7 +30,7 @@ class Legend:
         self._forms: defaultdict[int, dict[str, None]] = defaultdict(dict)
         for site in (site for site in sites if site.is_applied):
             for origin in site.origins:
-                self._forms[id(origin)][site.family] = None
+                self._forms[id(origin)][site.form] = None
 
     def node_in(self, text: str) -> Node | None:
         """Of several that were fused, the first. A few kernels are named after their result instead."""

@@ -50,7 +50,7 @@ class SiteTrials:
         """One for each key, those whose nodes cost the most first."""
         shares, keys = {node.name: node.share for node in costs}, defaultdict[str, list[Site]](list)
         for site in contestant.outcome.sites.values():
-            if site.family in SWITCHES and site.is_for_speed and self._covered(site):
+            if site.form in SWITCHES and site.is_for_speed and self._covered(site):
                 keys[site.key].append(site)
 
         def share(sites: list[Site]) -> float:

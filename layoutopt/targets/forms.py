@@ -1,15 +1,16 @@
-"""Finds the variants, groups and rewrites, so that adding one takes its file alone."""
+"""Finds the laws, groups and laws, so that adding one takes its file alone."""
 
 import importlib
 import pkgutil
 from types import ModuleType
 from typing import TypeVar
 
-from layoutopt import rewrites, variants
-from layoutopt.engine import Rewrite
-from layoutopt.variants.group import Group
-from layoutopt.variants.hazards import HAZARDS
-from layoutopt.variants.variant import Family, Variant
+from layoutopt import laws
+from layoutopt.engine import Law
+from layoutopt.engine.composites import Composite
+from layoutopt.engine.forms import Form
+from layoutopt.engine.layout_law import LayoutLaw
+from layoutopt.laws.by_layout.hazards import HAZARDS
 
 Kind = TypeVar("Kind")
 
@@ -20,25 +21,25 @@ def _defined_in(package: ModuleType, kind: type[Kind]) -> list[Kind]:
     return list(dict.fromkeys(thing for thing in things if isinstance(thing, kind)))
 
 
-VARIANTS = _defined_in(variants, Variant)
-GROUPS = _defined_in(variants, Group)
-REWRITES = _defined_in(rewrites, Rewrite)
-BY_CYCLES = Family("layouts_by_cycles", "new layouts only where the profile's `[cycles]` expect no loss")
-FAMILIES: dict[str, Family] = {
-    family.name: family
-    for family in [
-        *(variant.family for variant in VARIANTS),
-        *(rewrite.family for rewrite in REWRITES),
-        *(hazard.family for hazard in HAZARDS),
+LAYOUT_LAWS = _defined_in(laws, LayoutLaw)
+COMPOSITES = _defined_in(laws, Composite)
+LAWS = _defined_in(laws, Law)
+BY_CYCLES = Form("layouts_by_cycles", "new layouts only where the profile's `[cycles]` expect no loss")
+FORMS: dict[str, Form] = {
+    form.name: form
+    for form in [
+        *(law.form for law in LAYOUT_LAWS),
+        *(law.form for law in LAWS),
+        *(hazard.form for hazard in HAZARDS),
         BY_CYCLES,
     ]
-    if family
+    if form
 }
-SWITCHES = {name: family for name, family in FAMILIES.items() if not family.is_required}
+SWITCHES = {name: form for name, form in FORMS.items() if not form.is_required}
 OPPOSITES = {
     "pool_as_reduction": "global_pool",
     "spelled_out_group_norm": "group_norm",
     "spelled_out_norm": "layer_norm_anywhere",
     "tied_weight": "gemm",
 }
-"""Two families that write each other's input are one choice. If a profile has both on, the second counts."""
+"""Two forms that write each other's input are one choice. If a profile has both on, the second counts."""

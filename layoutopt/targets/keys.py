@@ -3,17 +3,18 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from layoutopt import chips
+from layoutopt.chips.qualcomm.cost import WEIGHTS
 from layoutopt.domains import channels_last
 from layoutopt.errors import UsageError
 from layoutopt.rules.registry import RULES
 from layoutopt.targets.costs import onnxruntime_rows, row_of
-from layoutopt.targets.cycles import WEIGHTS
-from layoutopt.targets.forms import FAMILIES, SWITCHES
+from layoutopt.targets.forms import FORMS, SWITCHES
 from layoutopt.targets.names import known
 from layoutopt.targets.operators import operator_entry, standard_operators, type_entry
 
 KEYS: dict[str, type] = {
-    **dict.fromkeys(["name", "runtime", "check_with"], str),
+    **dict.fromkeys(["name", "runtime", "chip", "check_with"], str),
     **dict.fromkeys(["channels_last", "forbidden", "last_axis", "types", "priced"], frozenset),
     **dict.fromkeys(["max_rank", "max_opset", "transpose_charge"], int),
     **dict.fromkeys(["move_batch_axis", "inline", "own_wrappers", "fixed_sizes", "kernel_costs", "optimise"], bool),
@@ -45,7 +46,7 @@ def checked(key: str, value: Any) -> Any:
         raise UsageError(f"`{key}` must be {_TYPE_NAMES[kind]}, not {value!r}")
     if key in _RANGES and value not in _RANGES[key]:
         raise UsageError(f"`{key}` must be from {_RANGES[key][0]} to {_RANGES[key][-1]}, not {value}")
-    return value
+    return known(value, chips.NAMES, "chip") if key == "chip" and value else value
 
 
 def _member(key: str, name: str) -> str:
@@ -66,17 +67,17 @@ def _switch(name: object, value: object) -> tuple[str, bool]:
 
 
 def _site(name: object, value: object) -> tuple[str, bool]:
-    family, *words = str(name).split() or [""]
+    form, *words = str(name).split() or [""]
     if not words:
-        raise UsageError(f"the site `{name}` must be a family, a space and its shapes; [forms] switches a whole family")
-    family, is_on = _switch(family, value)
-    return " ".join([family, *words]), is_on
+        raise UsageError(f"the site `{name}` must be a form, a space and its shapes; [forms] switches a whole form")
+    form, is_on = _switch(form, value)
+    return " ".join([form, *words]), is_on
 
 
 def _cost(name: object, value: object) -> tuple[str, tuple[float, ...]]:
-    name = known(name, [*onnxruntime_rows(), *FAMILIES], "cost")
+    name = known(name, [*onnxruntime_rows(), *FORMS], "cost")
     row, count = row_of(value), len(row_of(onnxruntime_rows().get(name)))
-    least = -_HIGHEST_COST if name in FAMILIES else 0
+    least = -_HIGHEST_COST if name in FORMS else 0
     if len(row) != count or not all(type(n) in (int, float) and least <= n <= _HIGHEST_COST for n in row):
         numbers = "a number" if count == 1 else f"{count} numbers"
         raise UsageError(

@@ -7,21 +7,21 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from importlib import resources
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import tomli
 
+from layoutopt import chips
 from layoutopt.errors import UsageError
 from layoutopt.rules.support import Support
 from layoutopt.targets.costs import Costs, onnxruntime_rows
-from layoutopt.targets.forms import FAMILIES, OPPOSITES, SWITCHES
+from layoutopt.targets.forms import FORMS, OPPOSITES, SWITCHES
 from layoutopt.targets.keys import KEYS, checked
 from layoutopt.targets.names import known
 
 FORMAT = 1
-BUILT_IN = ("onnx", "nchw", "nhwc", "qnn")
+BUILT_IN = {name: Path(__file__).with_name(f"{name}.toml") for name in ("onnx", "nchw", "nhwc")} | chips.PROFILES
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +33,7 @@ class Target:
 
     name: str = "custom"
     runtime: str = "a runtime of your own"
+    chip: str = ""
     check_with: str = ""
     channels_last: frozenset[str] = frozenset()
     forbidden: frozenset[str] = frozenset()
@@ -71,10 +72,10 @@ class Target:
             raise UsageError(f"a target is a name, a path or a Target, not {profile!r}")
         return _changed(target, changes) if changes else target
 
-    def uses(self, family: str, key: str | None = None) -> bool:
-        """Whether the family is on. A site's `key`, which starts with its family's name, outranks that switch."""
-        is_on = self.sites.get(key or "", self.forms.get(family, FAMILIES[family].default))
-        return self.optimise and is_on and not (family in OPPOSITES and self.uses(OPPOSITES[family]))
+    def uses(self, form: str, key: str | None = None) -> bool:
+        """Whether the form is on. A site's `key`, which starts with its form's name, outranks that switch."""
+        is_on = self.sites.get(key or "", self.forms.get(form, FORMS[form].default))
+        return self.optimise and is_on and not (form in OPPOSITES and self.uses(OPPOSITES[form]))
 
     @property
     def folds_constants(self) -> bool:
@@ -97,7 +98,7 @@ class Target:
     def to_profile(self) -> str:
         """A profile that spells out every setting, so that it means the same whatever the defaults become."""
         settings = {key: getattr(self, key) for key, kind in KEYS.items() if kind is not dict}
-        forms = {name: self.forms.get(name, family.default) for name, family in sorted(SWITCHES.items())}
+        forms = {name: self.forms.get(name, form.default) for name, form in sorted(SWITCHES.items())}
         tables = {
             "": {"format": FORMAT, **settings},
             "\n[operators]\n": {_as_toml(name): ways or False for name, ways in self.operators.items()},
@@ -138,7 +139,7 @@ def _changed(target: Target, changes: Mapping[str, Any]) -> Target:
 
 @cache
 def _built_in(name: str) -> Target:
-    return _from_profile(tomli.loads(resources.files(__package__).joinpath(f"{name}.toml").read_text()), name, None)
+    return _from_profile(tomli.loads(BUILT_IN[name].read_text("utf-8")), name, None)
 
 
 def _from_file(path: Path) -> Target:

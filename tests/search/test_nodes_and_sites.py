@@ -6,7 +6,7 @@ from search_stand_ins import compiler
 
 import layoutopt
 from layoutopt import Target, api
-from layoutopt.runtimes.kinds import find_runtime
+from layoutopt.chips.finding import find_runtime
 from layoutopt.runtimes.protocol import Runtime
 
 NORM = "(float[1,1,1024] x) => (float[1,1,1024] y) {{ {} }}"
@@ -71,5 +71,5 @@ def test_a_site_that_wins_on_a_cut_out_is_confirmed_kept_and_remembered(compiled
     ("spelling", "nearest"), [("QNN:SM8650", "v73"), ("qnn:X2_Elite", "v81"), ("qnn:soc=87", "v81")]
 )
 def test_a_chip_without_cycles_borrows_those_of_the_nearest(spelling, nearest, monkeypatch):
-    monkeypatch.setattr("layoutopt.runtimes.kinds.find_spec", lambda name: True)
+    monkeypatch.setattr("layoutopt.chips.finding.find_spec", lambda name: True)
     assert f"nearest chip that has: {nearest}" in find_runtime(spelling).notes[0]

@@ -47,7 +47,7 @@ def notes(report: Report) -> Markup:
 
 def forms(report: Report) -> Markup:
     rows = [(f"{form.count:,}", tag("code", form.name), form.description) for form in report.forms]
-    return lines(tag("h2", "Forms applied"), table("forms", ("count", "family", "what"), rows)) if rows else joined()
+    return lines(tag("h2", "Forms applied"), table("forms", ("count", "form", "what"), rows)) if rows else joined()
 
 
 def reasons(report: Report) -> Markup:

@@ -1,0 +1,1 @@
+"""Qualcomm's Hexagon NPU, through onnxruntime's QNN execution provider."""

@@ -1,0 +1,26 @@
+"""What all laws have in common: the names of the forms that they write, and the limits within which they write."""
+
+from typing import NamedTuple
+
+from layoutopt.rules.support import Support
+
+
+class Form(NamedTuple):
+    """A way to write a computation. A profile switches it, and the report counts it, under its name."""
+
+    name: str
+    description: str
+    default: bool = True
+    is_required: bool = False
+    """Whether it serves a target's limits. It then has no switch."""
+
+
+class Limits(NamedTuple):
+    """What is legal in one model under one target."""
+
+    opset: int
+    max_rank: int
+    channels_last: frozenset[str]
+    last_axis: frozenset[str]
+    forbidden: frozenset[str]
+    support: Support

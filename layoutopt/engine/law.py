@@ -1,0 +1,55 @@
+"""What a law is."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from functools import partial
+from typing import TypeAlias
+
+from layoutopt.engine.forms import Form
+from layoutopt.engine.patterns import Match, Op
+from layoutopt.engine.sketch import Sketch
+from layoutopt.graph.model import Value
+
+Replacement: TypeAlias = Value | Mapping[Value, Value]
+"""What equals the root's result or, for several old values, what equals each."""
+Build: TypeAlias = Callable[[Match, Sketch], Replacement]
+
+
+class Stage(Enum):
+    """A stage runs once those before it find nothing more to do."""
+
+    SIMPLIFY = "clears the view for the others"
+    RECOGNISE = "makes one operator of what is spelled out"
+    LOWER = "replaces what the target refuses"
+    TUNE = "writes the form that runs faster"
+    FINISH = "after layouts are chosen, for what is all the same to the solver, or would be in its way"
+    LIMIT = "last, for what the choice of layouts has not brought within the target's limits"
+
+
+@dataclass(frozen=True, eq=False)
+class Law:
+    form: Form
+    """A required form is tried only where the target refuses the root."""
+    pattern: Op
+    """Its outermost node is the root, which the law must do away with."""
+    build: Build
+    """Edits nothing. If it raises NotProvenError, the site stays as it is."""
+    examples: Sequence[str]
+    """Graphs on which it fires. The tests mutate them; docs/architecture.md gives their notation."""
+    stage: Stage = Stage.TUNE
+    shares: bool = False
+    """Whether it may look through a node that stays for its other readers, and so do that node's work again."""
+    in_quantised: bool = False
+    """Whether it keeps quantised groups whole by itself. Any other is kept away from them, unless it is required."""
+
+
+def law(
+    form: Form,
+    pattern: Op,
+    *examples: str,
+    stage: Stage = Stage.TUNE,
+    shares: bool = False,
+    in_quantised: bool = False,
+) -> Callable[[Build], Law]:
+    return partial(Law, form, pattern, examples=examples, stage=stage, shares=shares, in_quantised=in_quantised)

@@ -1,0 +1,55 @@
+"""GELU in any spelling, in the one that runtimes fuse. Apart from it, few NPUs have an Erf."""
+
+import math
+
+from onnx import TensorProto
+
+from layoutopt.engine import Form, Match, Node, Op, Replacement, Sketch, Stage, Value, law
+from layoutopt.engine.proofs import proven, require, scalar_of
+from layoutopt.graph.dtypes import NPU_FLOATS
+from layoutopt.graph.index import Index
+from layoutopt.laws.activations import multiple_of
+
+_FIRST_OPSET, _HALF = 20, TensorProto.FLOAT16
+
+
+@law(
+    Form("gelu", "GELU in another spelling, in the one that is fused", default=False),
+    Op("Erf", Op("Div Mul", "x", "factor", name="scaled")),
+    "x[2,5]: d = Div(x, 1.4142135)  e = Erf(d)  h = Mul(x, 0.5)  m = Mul(h, e)  y = Add(h, m)",
+    "opset=20 x[2,5]: d = Mul(x, 0.70710678)  e = Erf(d)  a = Add(e, 1.0)  y = Mul(a, x)",
+    stage=Stage.RECOGNISE,
+)
+def gelu(m: Match, op: Sketch) -> Replacement:
+    wanted, precision = math.sqrt(2 if m.node("scaled").is_a("Div") else 0.5), 1e-3 if m.x.dtype == _HALF else 1e-5
+    require(math.isclose(proven(scalar_of(m.factor)), wanted, rel_tol=precision))
+    require(m.x.dtype in NPU_FLOATS, not is_usual_gelu(m.root, m.index))
+    result, scale = multiple_of(m.x, m.root.result, (0.5, 0.5), m.index)
+    return {result: _spelled(m.x, op) if scale == 1 else op.Mul(_spelled(m.x, op), scale)}
+
+
+def _spelled(x: Value, op: Sketch) -> Value:
+    if op.opset >= _FIRST_OPSET:
+        return op.Gelu(x)
+    return op.Mul(op.Mul(x, op.Add(op.Erf(op.Div(x, math.sqrt(2))), 1)), 0.5)
+
+
+def is_usual_gelu(erf: Node, index: Index) -> bool:
+    """Whether it is `x * (erf(x / √2) + 1) * 0.5`, with the three factors in any order."""
+
+    def has(node: Node | None, op_type: str, number: float) -> bool:
+        numbers = [scalar_of(value) or 0 for value in node.inputs] if node and node.is_a(op_type) else []
+        return any(math.isclose(each, number, rel_tol=1e-3) for each in numbers)
+
+    division, adder = erf.operand().producer, index.only_reader(erf.result)
+    if not (division and adder and has(division, "Div", math.sqrt(2)) and has(adder, "Add", 1)):
+        return False
+    x, first = division.operand(), index.only_reader(adder.result)
+    if not (first and first.is_a("Mul")):
+        return False
+    second, makers = index.only_reader(first.result), [value.producer for value in first.inputs if value]
+    if x in first.inputs:
+        return has(second, "Mul", 0.5)
+    if has(first, "Mul", 0.5):
+        return bool(second and second.is_a("Mul") and x in second.inputs)
+    return any(maker and has(maker, "Mul", 0.5) and x in maker.inputs for maker in makers)

@@ -1,0 +1,54 @@
+"""Normalisations in a shape that the target takes."""
+
+import math
+
+import numpy as np
+
+from layoutopt.engine import Match, Op, Sketch, Value
+from layoutopt.engine.proofs import fixed_shape, known_shape, length, rank, require
+from layoutopt.graph.dtypes import NPU_FLOATS
+from layoutopt.laws.lowering import lowering
+from layoutopt.laws.moments import normalised_in_groups
+
+
+@lowering(
+    "norm_on_one_axis",
+    "the same, with its axes merged",
+    Op("LayerNormalization RMSNormalization", "x", "gain", "shift?"),
+    "base=qnn x[2,3,4,5] G[4,5] B[4,5]: y = LayerNormalization<axis=-2>(x, G, B)",
+)
+def norm_on_one_axis(m: Match, op: Sketch) -> Value:
+    axis = m.setting("axis") % rank(m.x)
+    sizes, affine = fixed_shape(m.x, axis), [m.gain, *filter(None, [m.get("shift")])]
+    require(sizes[1:], all(rank(each) <= len(sizes) for each in affine))
+    affine = [op.reshape(op.Expand(v, sizes) if v.shape != sizes else v, (math.prod(sizes),)) for v in affine]
+    merged = op.reshape(m.x, (*known_shape(m.x)[:axis], math.prod(sizes)))
+    return op.reshape(op.like(m.root, merged, *affine, axis=-1), known_shape(m.x))
+
+
+@lowering(
+    "norm_of_an_image",
+    "the same, on an image of rank 4",
+    Op("InstanceNormalization BatchNormalization", "x", ...),
+    "max_rank=4 x[2,3,2,3,4] G[3] B[3]: r = Relu(x)  y = InstanceNormalization(r, G, B)",
+)
+def norm_of_an_image(m: Match, op: Sketch) -> Value:
+    (batch, channels), (*outer, width) = known_shape(m.x)[:2], fixed_shape(m.x, 2)
+    require(outer[1:], m.setting("spatial", 1))
+    return op.reshape(op.like(m.root, op.reshape(m.x, (batch, channels, math.prod(outer), width))), known_shape(m.x))
+
+
+@lowering(
+    "groups_as_instances",
+    "an InstanceNormalization of the groups",
+    Op("GroupNormalization", "x", "gain", "shift"),
+    "forbid=GroupNormalization opset=21 x[2,4,3,5] G[4] B[4]: n = GroupNormalization<num_groups=2>(x, G, B)"
+    "  y = Add(n, x)",
+)
+def groups_as_instances(m: Match, op: Sketch) -> Value:
+    """Before opset 21, gain and shift are per group."""
+    groups, channels = m.setting("num_groups"), length(m.x, 1)
+    require(m.x.dtype in NPU_FLOATS)
+    each = np.arange(channels) // (channels // length(m.gain, 0))
+    gain, shift = (op.reshape(op.Gather(v, each), (channels, *[1] * (rank(m.x) - 2))) for v in (m.gain, m.shift))
+    return op.Add(op.Mul(normalised_in_groups(m.x, groups, m.setting("epsilon"), op), gain), shift)

@@ -1,0 +1,148 @@
+"""Reductions, scans and choices along an axis."""
+
+import numpy as np
+from onnx import TensorProto
+
+from layoutopt.engine import Constant, Match, Op, Sketch, Value
+from layoutopt.engine.proofs import known_shape, length, proven, rank, require, scalar_of
+from layoutopt.graph.dtypes import FLOATS, INDICES
+from layoutopt.laws.lowering import lowering
+
+_LONGEST_TABLE = 2048
+
+
+def _axes(m: Match) -> list[int]:
+    axes = m.setting("axes") or ([] if m.setting("noop_with_empty_axes") else range(rank(m.x)))
+    require(axes)
+    return [axis % rank(m.x) for axis in axes]
+
+
+def _kept_or_not(reduced: Value, m: Match, op: Sketch) -> Value:
+    return reduced if m.setting("keepdims") else op.reshape(reduced, known_shape(m.root.result))
+
+
+def _along(numbers: np.ndarray, axis: int, x: Value) -> np.ndarray:
+    """As they broadcast along one axis of `x`."""
+    return numbers.reshape(-1, *[1] * (rank(x) - 1 - axis % rank(x)))
+
+
+def _reversed(x: Value, axis: int, op: Sketch) -> Value:
+    return op.sliced(x, axis, -1, -length(x, axis) - 1, -1)
+
+
+@lowering(
+    "halving",
+    "one half times the other, over and over",
+    Op("ReduceProd", "x"),
+    "forbid=ReduceProd x[2,7,3]: y = ReduceProd<keepdims=0>(x, [1])",
+)
+def halving(m: Match, op: Sketch) -> Value:
+    x = m.x
+    for axis in _axes(m):
+        odd_ones = []
+        while half := length(x, axis) // 2:
+            odd_ones += [op.sliced(x, axis, 2 * half, 2 * half + 1)] if length(x, axis) % 2 else []
+            x = op.Mul(op.sliced(x, axis, 0, half), op.sliced(x, axis, half, 2 * half))
+        for other in odd_ones:
+            x = op.Mul(x, other)
+    return _kept_or_not(x, m, op)
+
+
+@lowering(
+    "log_sum_exp",
+    "a sum of powers, below their largest",
+    Op("ReduceLogSumExp", "x"),
+    "forbid=ReduceLogSumExp x[2,7,3]: s = Mul(x, 99.0)  y = ReduceLogSumExp(s, [1])",
+)
+def log_sum_exp(m: Match, op: Sketch) -> Value:
+    require(m.x.dtype == TensorProto.FLOAT, m.limits.support.highest_rank(m.root) is None)
+    largest = op.Clip(op.ReduceMax(m.x, axes=_axes(m)), np.finfo(np.float32).min, np.finfo(np.float32).max)
+    return _kept_or_not(op.Add(op.Log(op.ReduceSum(op.Exp(op.Sub(m.x, largest)), axes=_axes(m))), largest), m, op)
+
+
+@lowering(
+    "pool_as_norm",
+    "a reduction over all pixels",
+    Op("GlobalAveragePool GlobalMaxPool GlobalLpPool", "x"),
+    *(f"forbid=Global{kind}Pool x[2,3,4,5]: y = Global{kind}Pool(x)" for kind in ("Average", "Max", "Lp")),
+)
+def pool_as_norm(m: Match, op: Sketch) -> Value:
+    axes = list(range(2, rank(m.x)))
+    if not m.root.is_a("GlobalLpPool"):
+        return (op.ReduceMax if m.root.is_a("GlobalMaxPool") else op.ReduceMean)(m.x, axes=axes)
+    return _norm(m.x, axes, m.setting("p"), op)
+
+
+def _norm(x: Value, axes: list[int], power: int, op: Sketch) -> Value:
+    require(power > 0, x.dtype != TensorProto.FLOAT16 or power == 1)  # the powers would overflow
+    if power <= 2:
+        return op.ReduceL2(x, axes=axes) if power == 2 else op.ReduceSum(op.Abs(x), axes=axes)
+    return op.Pow(op.ReduceSum(op.Pow(op.Abs(x), np.float32(power)), axes=axes), np.float32(1 / power))
+
+
+@lowering(
+    "over_its_norm",
+    "a division by the norm",
+    Op("LpNormalization", "x"),
+    "forbid=LpNormalization x[2,3,4]: r = Relu(x)  y = LpNormalization<p=1, axis=1>(r)",
+)
+def over_its_norm(m: Match, op: Sketch) -> Value:
+    norm = _norm(m.x, [m.setting("axis") % rank(m.x)], m.setting("p"), op)
+    return op.Mul(m.x, op.Reciprocal(op.Where(op.Equal(norm, 0), 1, norm)))
+
+
+@lowering(
+    "first_of_the_reversed",
+    "the first index on the reversed axis",
+    Op("ArgMax ArgMin", "x"),
+    "refuse=ArgMax.select_last_index x[3,9]: r = Round(x)  y = ArgMax<axis=1, select_last_index=1>(r)",
+)
+def first_of_the_reversed(m: Match, op: Sketch) -> Value:
+    require(m.setting("select_last_index"))
+    axis = m.setting("axis")
+    return op.Sub(length(m.x, axis) - 1, op.like(m.root, _reversed(m.x, axis, op), select_last_index=None))
+
+
+@lowering(
+    "running_sum",
+    "a product with a triangle of ones, or a plain CumSum between Slices",
+    Op("CumSum", "x", Constant("at")),
+    "forbid=CumSum x[2,5,3]: y = CumSum<reverse=1>(x, 1)",
+    "refuse=CumSum.reverse,CumSum.exclusive x[2,5]: y = CumSum<reverse=1, exclusive=1>(x, 1)",
+)
+def running_sum(m: Match, op: Sketch) -> Value:
+    axis, is_reversed, skips = int(m.at.array().item()) % rank(m.x), m.setting("reverse"), m.setting("exclusive")
+    size = length(m.x, axis)
+    if m.limits.support.ways("CumSum"):
+        x = _reversed(m.x, axis, op) if is_reversed else m.x
+        x = op.CumSum(op.padded(op.sliced(x, axis, 0, size - 1), axis, 1, 0) if skips else x, m.at)
+        return _reversed(x, axis, op) if is_reversed else x
+    require(m.x.dtype in FLOATS, size <= _LONGEST_TABLE)
+    ones = np.triu(np.ones((size, size)), int(bool(skips)))
+    return op.product_along(m.x, axis, ones.T if is_reversed else ones)
+
+
+@lowering(
+    "hardmax",
+    "an ArgMax, compared with each index",
+    Op("Hardmax", "x"),
+    "forbid=Hardmax x[2,5,3]: r = Round(x)  y = Hardmax<axis=1>(r)",
+)
+def hardmax(m: Match, op: Sketch) -> Value:
+    axis = m.setting("axis") % rank(m.x)
+    require(m.opset >= 13 or axis == rank(m.x) - 1)
+    return op.cast(op.Equal(op.ArgMax(m.x, axis=axis), _along(np.arange(length(m.x, axis)), axis, m.x)), m.x.dtype)
+
+
+@lowering(
+    "one_hot",
+    "a comparison with each index",
+    Op("OneHot", "x", Constant("depth"), Constant("pair")),
+    "forbid=OneHot i:int64[2,3]: n = Sub(i, 1)  y = OneHot<axis=1>(n, 4, [0.5,2.0])",
+)
+def one_hot(m: Match, op: Sketch) -> Value:
+    require(m.x.dtype in INDICES, m.opset >= 11, m.limits.support.highest_rank(m.root) is None)
+    depth, axis, (off, on) = int(proven(scalar_of(m.depth))), m.setting("axis") % (rank(m.x) + 1), m.pair.array()
+    x = op.Unsqueeze(m.x, axes=[axis])
+    is_hot = op.Or(*(op.Equal(x, _along(np.arange(depth) - back, axis, x)) for back in (0, depth)))
+    return op.Where(is_hot, on, off)

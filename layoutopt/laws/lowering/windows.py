@@ -1,0 +1,120 @@
+"""Convs and pools with attributes or ranks that the target refuses."""
+
+import math
+from functools import reduce
+
+import numpy as np
+
+from layoutopt.algebra.orders import invert
+from layoutopt.engine import Array, Constant, Match, Op, Sketch, Value
+from layoutopt.engine.proofs import fixed_shape, known_shape, length, rank, require
+from layoutopt.graph.dtypes import FLOATS, NPU_FLOATS
+from layoutopt.laws.lowering import lowering
+
+
+@lowering(
+    "zeros_between_taps",
+    "the same with zeros between its taps, and no dilation",
+    Op("Conv ConvTranspose", "x", Constant("w"), ...),
+    "refuse=Conv.dilations x[1,2,7,8] W[2,2,2,3] B[2]: y = Conv<dilations=[3,2], strides=[2,1]>(x, W, B)",
+    "refuse=ConvTranspose.dilations x[1,2,5] W[2,2,3]: y = ConvTranspose<dilations=[2], strides=[2]>(x, W)",
+)
+def zeros_between_taps(m: Match, op: Sketch) -> Value:
+    steps, taps = m.setting("dilations", []), fixed_shape(m.w)
+    require(set(steps) - {1}, m.setting("auto_pad") in ("NOTSET", "VALID"))
+    kernel = [(size - 1) * step + 1 for size, step in zip(taps[2:], steps, strict=True)]
+
+    def spread(weight: Array) -> Array:
+        wide = np.zeros((*taps[:2], *kernel), weight.dtype)
+        wide[tuple(slice(None, None, step) for step in (1, 1, *steps))] = weight
+        return wide
+
+    return op.like(m.root, m.x, op.derived(m.w, spread, (*taps[:2], *kernel)), kernel_shape=kernel, dilations=None)
+
+
+def _window(m: Match) -> tuple[list[int], list[int], list[int], list[int]]:
+    """A pool's kernel, strides, dilations and pads."""
+    axes, padding = rank(m.x) - 2, m.setting("auto_pad")
+    strides, dilations = (m.setting(name, [1] * axes) for name in ("strides", "dilations"))
+    pads = m.setting("pads", [0] * 2 * axes)
+    require(not any(m.root.outputs[1:]), padding == "NOTSET" or (padding == "VALID" and not any(pads)))
+    # Runtimes differ on a window that starts beyond the image.
+    lasts = (np.array(fixed_shape(m.root.result, 2)) - 1) * strides - pads[:axes]
+    require(m.setting("ceil_mode", 0) in (0, 1), np.all(lasts < fixed_shape(m.x, 2)))
+    return m.setting("kernel_shape"), strides, dilations, pads
+
+
+@lowering(
+    "pool_in_two_steps",
+    "a pool over each plane, and one across the planes",
+    Op("MaxPool AveragePool", "x", ...),
+    "max_rank=4 x[2,2,5,6,7]: y = MaxPool<kernel_shape=[2,3,3], strides=[2,1,2], pads=[1,0,1,0,1,1]>(x)",
+    "max_rank=4 x[2,2,5,6,7]: y = AveragePool<kernel_shape=[2,3,3], pads=[1,0,1,0,1,1]>(x)",
+)
+def pool_in_two_steps(m: Match, op: Sketch) -> Value:
+    (kernel, strides, dilations, pads), batch = _window(m), known_shape(m.x)[0]
+    (channels, depth, height, width), (*_, rows, columns) = fixed_shape(m.x, 1), fixed_shape(m.root.result, 1)
+    require(set(dilations) == {1})
+
+    def pooled(x: Value, kernel: list[int], strides: list[int], pads: list[int]) -> Value:
+        is_idle = set(kernel + strides) == {1} and not any(pads)
+        return x if is_idle else op.like(m.root, x, kernel_shape=kernel, strides=strides, pads=pads, dilations=None)
+
+    x = op.reshape(m.x, (batch, channels * depth, height, width))
+    x = pooled(x, kernel[1:], strides[1:], pads[1:3] + pads[4:])
+    # Across the planes, the columns serve as channels if there are no others.
+    order = (0, 3, 1, 2) if channels == 1 else (0, 1, 2, 3)
+    x = op.transpose(x if channels == 1 else op.reshape(x, (batch, channels, depth, rows * columns)), order)
+    x = pooled(x, [kernel[0], 1], [strides[0], 1], [pads[0], 0, pads[3], 0])
+    return op.reshape(op.transpose(x, invert(order)), known_shape(m.root.result))
+
+
+@lowering(
+    "largest_tap",
+    "the largest of one Slice per tap, axis by axis",
+    Op("MaxPool", "x", ...),
+    "forbid=MaxPool x[1,2,7,8]: y = MaxPool<kernel_shape=[2,3], dilations=[2,2], strides=[1,2], pads=[1,1,0,1]>(x)",
+)
+def largest_tap(m: Match, op: Sketch) -> Value:
+    (kernel, strides, dilations, pads), x = _window(m), m.x
+    require(x.dtype in FLOATS, set(dilations) != {1} or not m.limits.support.ways("MaxPool"))
+    for axis, (taps, stride, step, before) in enumerate(zip(kernel, strides, dilations, pads, strict=False), 2):
+        span = (length(m.root.result, axis) - 1) * stride + 1
+        after = max(0, (taps - 1) * step + span - before - length(x, axis))
+        x = op.padded(x, axis, before, after, -math.inf)
+        x = reduce(op.Max, (op.sliced(x, axis, tap * step, tap * step + span, stride) for tap in range(taps)))
+    return x
+
+
+@lowering(
+    "blocks_as_pixels",
+    "a DepthToSpace or, where blocks overlap, a ConvTranspose with one-hot taps",
+    Op("Col2Im", "x"),
+    "forbid=Col2Im x[2,8,6]: y = Col2Im<strides=[2,2]>(x, [4,6], [2,2])",
+    "forbid=Col2Im x[2,12,9]: y = Col2Im<strides=[1,2], pads=[0,1,0,1]>(x, [4,6], [2,3])",
+)
+def blocks_as_pixels(m: Match, op: Sketch) -> Value:
+    image, block = np.array(m.setting("image_shape")), np.array(m.setting("block_shape"))
+    strides, steps = (m.setting(name, [1] * len(block)) for name in ("strides", "dilations"))
+    pads, taps = m.setting("pads", [0] * 2 * len(block)), int(block.prod())
+    counts, rest = np.divmod(image + np.reshape(pads, (2, -1)).sum(0) - (block - 1) * steps - 1, strides)
+    x, channels = op.reshape(m.x, (*known_shape(m.x)[:2], *(counts + 1).tolist())), length(m.x, 1) // taps
+    if len(block) == 2 and len({*block, *strides}) == 1 and set(steps) == {1} and not (any(pads) or rest.any()):
+        return op.DepthToSpace(x, blocksize=strides[0], mode="CRD")
+    one_hot = np.tile(np.eye(taps), (channels, 1)).reshape(-1, 1, *block)
+    settings = {"strides": strides, "dilations": steps, "pads": pads, "output_padding": rest.tolist()}
+    return op.ConvTranspose(x, one_hot, group=channels, **settings)
+
+
+@lowering(
+    "pool_as_conv",
+    "a depthwise Conv",
+    Op("AveragePool", "x"),
+    "forbid=AveragePool opset=19 x[1,2,7,8]: y = AveragePool<kernel_shape=[2,3], dilations=[2,2], strides=[1,2]>(x)",
+)
+def pool_as_conv(m: Match, op: Sketch) -> Value:
+    (kernel, strides, dilations, pads), channels = _window(m), length(m.x, 1)
+    require(m.setting("count_include_pad") or not any(pads), not m.setting("ceil_mode"), m.x.dtype in NPU_FLOATS)
+    require(m.limits.support.highest_rank(m.root) is None)
+    taps = np.full((channels, 1, *kernel), 1 / math.prod(kernel))
+    return op.Conv(m.x, taps, group=channels, strides=strides, dilations=dilations, pads=pads)

@@ -1,0 +1,127 @@
+"""Work on a short last axis leaves an NPU's tiles mostly empty. It runs in the shape that the data had before."""
+
+import math
+
+import numpy as np
+
+from layoutopt.engine import RESHAPES, Form, Match, Op, Replacement, Sketch, Stage, Value, law
+from layoutopt.engine.proofs import fixed_shape, length, proven, rank, require, scalar_of
+from layoutopt.graph.dtypes import NPU_FLOATS
+from layoutopt.laws.activations import is_activation
+from layoutopt.laws.columns import picks
+from layoutopt.laws.tiles import CHANNELS, tiles_in
+from layoutopt.rules.registry import RULES
+from layoutopt.shapes.contents import slices
+
+FORM = Form("full_tiles", "pointwise operators and sums on a last axis that fills tiles", default=False)
+_POINTWISE = [name for name, rule in RULES.items() if rule.family == "pointwise" and "." not in name]
+_LEAST_GAIN, _WIDEST, _WIDEST_SELECTION, _SHORT = 1.5, 256, 1024, CHANNELS // 2
+
+
+@law(
+    FORM,
+    Op(_POINTWISE, ...),
+    "x[1,32,32] z[1,128,8]: r = Reshape(x, [1,128,8])  a = Add(r, z)  y = Relu(a)",
+    "x[1,8,32] z[1,8,1,1,2] G[4,1,2]: r = Reshape(x, [1,8,4,4,2])  d = Mul(r, G)  y = Add(z, d)",
+    stage=Stage.FINISH,
+    shares=True,
+)
+def full_tiles(m: Match, op: Sketch) -> Value:
+    """The Reshapes around it then meet, and go."""
+    shape = fixed_shape(m.root.result)
+    makers = [value.producer for value in m.root.inputs if value and value.shape == shape and value.producer]
+    best = proven(min((fixed_shape(n.operand()) for n in makers if n.is_a(*RESHAPES)), key=tiles_in, default=None))
+    require(is_activation(m.root), best, shape, _LEAST_GAIN * tiles_in(best) <= tiles_in(shape))
+    return op.reshape(op.like(m.root, *(v and _fitted(v, shape, best, op) for v in m.root.inputs)), shape)
+
+
+def _fitted(operand: Value, shape: tuple[int, ...], wide: tuple[int, ...], op: Sketch) -> Value:
+    """What broadcasts to `shape`, so that it broadcasts alike to `wide`."""
+    if operand.shape == shape or scalar_of(operand) is not None:
+        return op.reshape(operand, wide if operand.shape == shape else ())
+    cut = proven(next((at for at in range(len(shape)) if math.prod(shape[at:]) == wide[-1]), None))
+    own = (1,) * (len(shape) - rank(operand)) + fixed_shape(operand)
+    if operand.is_constant:
+        require(set(own[:cut]) <= {1})
+        return op.derived(operand, lambda numbers: np.broadcast_to(numbers.reshape(own[cut:]), shape[cut:]), wide[-1:])
+    period = math.prod(own[cut:])
+    require(
+        own[:cut] == shape[:cut],
+        any(own[at:] == shape[at:] and math.prod(shape[at:]) == period for at in range(len(shape))),
+    )
+    return op.Tile(op.reshape(operand, (*wide[:-1], period)), [*[1] * (len(wide) - 1), wide[-1] // period])
+
+
+@law(
+    FORM,
+    Op([*_POINTWISE, "Slice", "Pad"], ...),
+    "x[1,9,32]: r = Reshape(x, [1,9,4,8])  s = Slice(r, [1], [9], [1])  y = Tanh(s)",
+    "x[1,9,4,8]: p = Pad(x, [0,1,0,0,0,0,0,0])  y = Reshape(p, [1,10,32])",
+    stage=Stage.FINISH,
+    shares=True,
+)
+def heads_side_by_side(m: Match, op: Sketch) -> Value:
+    """Small heads as one axis, where they are that on the way in or out anyway."""
+    node, (*outer, heads, size) = m.root, fixed_shape(m.root.result)
+    data = list(filter(None, node.inputs)) if is_activation(node) else [node.operand()]
+    require(outer, size <= _SHORT, heads > 1, all(fixed_shape(value)[-2:] == (heads, size) for value in data))
+    sources = [v.producer.operand() for v in data if v.producer and v.producer.is_a(*RESHAPES)]
+    goals = [reader.result for reader in m.index.readers[node.result] if reader.is_a(*RESHAPES)]
+    require(any(fixed_shape(value)[-1:] == (heads * size,) for value in sources + goals))
+    require(tiles_in((*outer, heads * size)) <= tiles_in((*outer, heads, size)))
+    merged = [op.reshape(value, (*fixed_shape(value)[:-2], heads * size)) for value in data]
+    if node.is_a("Slice"):
+        require(all(0 <= axis < len(outer) for axis, *_ in proven(slices(node))))
+        result = op.like(node, *merged)
+    elif node.is_a("Pad"):
+        pads = np.reshape(m.setting("pads"), (2, -1))
+        require(m.opset >= 11, not node.input(3), not pads[:, -2:].any())
+        result = op.like(node, *merged, op.operand(pads[:, :-1].ravel()))
+    else:
+        result = op.like(node, *merged)
+    return op.reshape(result, (*outer, heads, size))
+
+
+@law(
+    FORM,
+    Op("Split", Op(RESHAPES, "wide", name="x"), ...),
+    "z[1,5,12]: r = Reshape(z, [1,5,2,6])  a, b = Split<axis=3>(r, [2,4])",
+    stage=Stage.FINISH,
+)
+def parts_of_heads(m: Match, op: Sketch) -> Replacement:
+    """A product picks each part from all heads at once."""
+    (*_, heads, size), (axis, parts) = fixed_shape(m.x), picks(m.root)
+    require(axis == rank(m.x) - 1, heads > 1, length(m.wide, -1) == heads * size <= _WIDEST_SELECTION)
+    require(m.x.dtype in NPU_FLOATS, all(0 < len(part) <= _SHORT for part in parts), rank(m.wide) > 1)
+    eye = np.eye(heads * size).reshape(-1, heads, size)
+    picked = (op.MatMul(m.wide, eye[..., part].reshape(len(eye), -1)) for part in parts)
+    return {old: op.reshape(new, fixed_shape(old)) for old, new in zip(m.root.outputs, picked, strict=True) if old}
+
+
+@law(
+    FORM,
+    Op("ReduceSum", Op(RESHAPES, ..., name="x")),
+    "z[3,10]: r = Reshape(z, [3,5,2])  y = ReduceSum<keepdims=0>(r, [-1])",
+    "z[3,12]: r = Reshape(z, [3,3,4])  y = ReduceSum(r, [1])",
+    stage=Stage.LIMIT,
+)
+def sum_as_product(m: Match, op: Sketch) -> Value:
+    (*outer, rows, columns), (axis,) = fixed_shape(m.x), m.setting("axes", [])
+    require(outer, columns < CHANNELS, rows * columns <= _WIDEST, axis % rank(m.x) >= len(outer))
+    require(m.x.dtype in NPU_FLOATS, m.setting("keepdims") in (0, 1), m.setting("noop_with_empty_axes", 0) in (0, 1))
+    ones = np.eye(rows * columns).reshape(-1, rows, columns).sum(axis % rank(m.x) - rank(m.x))
+    return op.reshape(op.MatMul(op.reshape(m.x, (*outer, rows * columns)), ones), fixed_shape(m.root.result))
+
+
+@law(
+    FORM,
+    Op("Add", "x", Op("Pad", "part", "widths", "filler?", name="padded")),
+    "x[1,9,4] z[1,8,4]: p = Pad(z, [0,1,0,0,0,0])  y = Add(x, p)",
+    stage=Stage.LIMIT,
+)
+def added_in_place(m: Match, op: Sketch) -> Value:
+    """To all tokens but a class token. Those that get a zero need no sum, and the others no padded copy."""
+    pads, (_, tokens, _) = m.setting("pads", of=m.node("padded")), fixed_shape(m.x)
+    require(m.x.shape == m.padded.shape, 0 < pads[1] == sum(map(abs, pads)) < tokens)
+    require(not m.get("filler") or scalar_of(m.filler) == 0)
+    return op.joined([op.sliced(m.x, 1, 0, pads[1]), op.Add(op.sliced(m.x, 1, pads[1], tokens), m.part)], 1)

@@ -1,1 +1,0 @@
-"""Exact rewrites that need no choice of layout. Each is found by itself, and applied by `engine/`."""
