@@ -34,7 +34,7 @@ def rewritten(model, law, target, monkeypatch):
         patch.setattr(rewriting.Change, "commit", lambda change: (applied.append(change.law), commit(change)))
         if law.stage in (Stage.FINISH, Stage.LIMIT) and pipeline.Pass(wrap)(work):
             pipeline.Pass(pipeline.choose_layouts)(work)
-        rewriting.laws(law.stage)(work)
+        rewriting.rewrites(law.stage)(work)
     if law not in applied:
         return None
     pipeline.Pass(pipeline.finish_calls)(work)
