@@ -1,7 +1,7 @@
 """The domain `layoutopt.nhwc`: each function is a standard operator between two Transposes.
 
 A function is named after the operator and the number of spatial axes, such as `Conv2d`. It takes the operator's
-inputs in their order. As a call cannot skip an input, `Resize2d_03` is the law that takes only inputs 0 and 3.
+inputs in their order. As a call cannot skip an input, `Resize2d_03` is the one that takes only inputs 0 and 3.
 """
 
 import re

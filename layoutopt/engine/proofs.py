@@ -3,6 +3,7 @@
 from typing import TypeVar
 
 from layoutopt.algebra.sizes import Shape, Size, fixed
+from layoutopt.engine.extents import Worst, extent_of
 from layoutopt.graph.model import Value
 from layoutopt.rules.signature import NotProvenError
 
@@ -18,6 +19,11 @@ def proven(thing: Thing | None) -> Thing:
     if thing is None:
         raise NotProvenError
     return thing
+
+
+def is_finite(value: Value) -> bool:
+    """Given finite inputs. A form that multiplies by zeros needs this, or it would spread an infinity as NaNs."""
+    return extent_of(value).worst <= Worst.HUGE
 
 
 def known_shape(value: Value) -> Shape:

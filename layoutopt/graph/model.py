@@ -39,6 +39,8 @@ class Value:
     """Whether its sample size rests on a guess, as behind an unknown operator."""
     varies: bool = False
     """Whether it depends on the data that the model is fed, so that no converter can make it a constant."""
+    extent: tuple[Any, Any] | None = None
+    """What `engine/extents.py` has found out about its elements, once it was asked."""
 
     @property
     def numbers(self) -> Array | None:

@@ -17,7 +17,7 @@ from layoutopt.rules.frames import Frame, Layout
 
 @dataclass
 class NodeEmitter:
-    """`laws.law.Emitter` says what each method is for."""
+    """`engine.layout_law.Emitter` says what each method is for."""
 
     node: Node
     frame: Frame

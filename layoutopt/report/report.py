@@ -28,7 +28,7 @@ class Hint:
 
 @dataclass(frozen=True)
 class Applied:
-    """A form of rewrites, and how often it was applied."""
+    """A form, and how often it was applied."""
 
     name: str
     count: int

@@ -1,4 +1,4 @@
-"""Finds the laws, groups and laws, so that adding one takes its file alone."""
+"""Finds the laws, so that adding one takes its file alone."""
 
 import importlib
 import pkgutil

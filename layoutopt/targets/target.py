@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -14,6 +14,8 @@ import tomli
 
 from layoutopt import chips
 from layoutopt.errors import UsageError
+from layoutopt.graph.dtypes import sample_bytes
+from layoutopt.graph.model import RESHAPES, Node
 from layoutopt.rules.support import Support
 from layoutopt.targets.costs import Costs, onnxruntime_rows
 from layoutopt.targets.forms import FORMS, OPPOSITES, SWITCHES
@@ -86,6 +88,12 @@ class Target:
 
     def support(self, opset: int) -> Support:
         return Support(opset, self.operators, self.forbidden, self.types, self.max_rank, self.max_opset)
+
+    def cost(self, nodes: Iterable[Node]) -> float:
+        """What the chip is expected to spend on these nodes, in its unit. Without a chip, the bytes written."""
+        if model := chips.part(self.chip, "cost"):
+            return float(model.cycles(nodes, self.cycles))
+        return sum(sample_bytes(v) for node in nodes if not node.is_a(*RESHAPES) for v in node.outputs if v)
 
     @property
     def kind(self) -> str:
