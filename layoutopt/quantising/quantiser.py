@@ -22,12 +22,12 @@ from layoutopt.interface import Interface
 from layoutopt.laws.explicit_gemm import explicit_gemm
 from layoutopt.laws.linear_as_conv import linear_as_conv
 from layoutopt.quantising import worker
-from layoutopt.quantising.noise import decibels, powers
 from layoutopt.quantising.probe import Sums
 from layoutopt.quantising.samples import Calibration, Feeds, Sample, Samples
 from layoutopt.report.origins import origin_of
 from layoutopt.report.quantisation import LayerLoss, OutputLoss, Quantisation
 from layoutopt.report.wording import some_of
+from layoutopt.runtimes.noise import decibels, powers
 from layoutopt.runtimes.reference import CrashError, ReferenceChild, RunError
 from layoutopt.targets.target import Target
 

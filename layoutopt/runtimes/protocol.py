@@ -25,6 +25,8 @@ class Workload:
     feeds: dict[str, Any]
     outputs: list[str]
     is_profiled: bool = False
+    needs_cost: bool = True
+    """If not, only values are asked for, and the runtime may spare itself the rest."""
 
 
 class Kernel(NamedTuple):
@@ -62,9 +64,22 @@ class Session(NamedTuple):
     cost: Callable[[], float]
     """Of one run, in the runtime's unit."""
     outputs: list[Any] | None = None
-    """None if the runtime shows no values."""
+    """For the workload's feeds, if loading had to run the model anyway."""
     offload: Offload | None = None
     profile: Profile = Profile()
+    compute: Callable[[dict[str, Any]], list[Any]] | None = None
+    """The outputs for any feeds, in the model's order and in the chip's arithmetic. See `Runtime.floats`."""
+    traffic: float | None = None
+    """The bytes that one run moves to and from memory, if the compiler tells."""
+
+
+class Floats(NamedTuple):
+    """The numbers in which a chip computes a float32 model. The defaults are those of float16."""
+
+    largest: float = 65504
+    smallest: float = 2**-24
+    """Above zero, and the step between the smallest numbers."""
+    bits: int = 11
 
 
 def timed(run: Callable[[], list[Any]], offload: Offload | None = None) -> Session:
@@ -96,8 +111,10 @@ class Runtime:
     unit: str = "ms"
     method: Literal["time", "estimate", "command"] = "time"
     """A time is noisy and comes with values. An estimate is the same each time. A command may be either."""
-    targets: tuple[str, ...] = ("onnx", "nchw", "qnn")
-    """The built-in ones that are worth a try. `qnn` is the channels-last one that needs no functions."""
+    targets: tuple[str, ...] = ("onnx", "nchw")
+    """The built-in ones that are worth a try."""
+    floats: Floats | None = None
+    """Of the chip that it emulates. Exactly such a runtime's sessions have `compute`."""
     may_use_halves: bool = False
     """Whether it may compute a float32 model in fewer bits, as accelerators do."""
     has_profile: bool = False

@@ -20,6 +20,7 @@ class Loaded(NamedTuple):
     outputs: list[Any] | None
     offload: Offload | None
     profile: Profile
+    traffic: float | None
 
 
 class Worker:
@@ -42,15 +43,21 @@ class Worker:
         return loaded
 
     def cost(self, workload: Workload) -> float:
-        if not (self.child.is_running and workload in self._loaded):
-            self.load(workload)
-        return self._call("does not run", _cost, workload.folder)
+        return self._ask(_cost, workload)
+
+    def compute(self, workload: Workload, feeds: dict[str, Any]) -> list[Any]:
+        return self._ask(_compute, workload, feeds)
 
     def drop(self, workload: Workload) -> None:
         if self.child.is_running and workload in self._loaded:
             self._loaded.remove(workload)
             with suppress(RunFailure):
                 self._call("", _drop, workload.folder)
+
+    def _ask(self, function: Callable[..., T], workload: Workload, *arguments: object) -> T:
+        if not (self.child.is_running and workload in self._loaded):
+            self.load(workload)
+        return self._call("does not run", function, workload.folder, *arguments)
 
     def _call(self, failing: str, function: Callable[..., T], *arguments: object) -> T:
         try:
@@ -80,11 +87,17 @@ def _start(runtime: Runtime) -> None:
 
 def _load(runtime: Runtime, workload: Workload) -> Loaded:
     session = _OPEN[workload.folder] = runtime.load(workload)
-    return Loaded(session.outputs, session.offload, session.profile)
+    return Loaded(session.outputs, session.offload, session.profile, session.traffic)
 
 
 def _cost(folder: Path) -> float:
     return _OPEN[folder].cost()
+
+
+def _compute(folder: Path, feeds: dict[str, Any]) -> list[Any]:
+    if not (compute := _OPEN[folder].compute):
+        raise RunFailure("shows no values in this runtime")
+    return compute(feeds)
 
 
 def _drop(folder: Path) -> None:

@@ -33,6 +33,7 @@ class Entrant:
     problem: str | None = None
     legend: Legend | None = None
     profile: Profile = field(default_factory=Profile)
+    traffic: float | None = None
     snr: float | None = None
     fails_at: Place | None = None
     seconds_to_load: float = 0
@@ -79,7 +80,7 @@ class Arena:
         self._stage(entrant)
         try:
             start = time.monotonic()
-            entrant.outputs, entrant.offload, entrant.profile = self.worker.load(entrant.workload)
+            entrant.outputs, entrant.offload, entrant.profile, entrant.traffic = self.worker.load(entrant.workload)
             loaded = time.monotonic()
             entrant.cost = self.worker.cost(entrant.workload)
             entrant.seconds_to_load, entrant.seconds_to_run = loaded - start, time.monotonic() - loaded

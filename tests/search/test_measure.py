@@ -17,7 +17,6 @@ from search_stand_ins import estimated, flawed
 
 import layoutopt
 from layoutopt import api, pipeline
-from layoutopt.runtimes import kinds
 from layoutopt.runtimes.kinds.command import number_in, split
 from layoutopt.runtimes.protocol import RunFailure, Runtime
 from layoutopt_cli import main
@@ -224,7 +223,7 @@ def test_an_installed_runtime_gives_a_cost(name):
     ],
 )
 def test_bad_usage_gets_one_line(flags, words, capsys, monkeypatch):
-    monkeypatch.setattr(kinds, "find_spec", lambda module: None)
+    monkeypatch.setattr("layoutopt.chips.finding.find_spec", lambda module: None)
     assert main.run(["optimize", str(SAMPLE), "out.onnx", *flags]) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert words in line

@@ -42,7 +42,10 @@ def reports_in(profile: Iterable[str]) -> list[Counter[str]]:
         if row["Message"] == "FINALIZE":
             reports.append(Counter())
         if reports and row["Event Identifier"] in (CYCLES, UNCOSTED):
-            reports[-1][row["Event Identifier"]] += int(row["Time"])
+            # From 2**31 on it writes a negative number as an unsigned one. Whole turns of 2**32 are lost.
+            turns, count = divmod(int(row["Time"]), 2**32)
+            reports[-1][row["Event Identifier"]] += count
+            reports[-1][UNCOSTED] += turns > 0  # which marks the estimate as doubtful
     return reports[::2]
 
 

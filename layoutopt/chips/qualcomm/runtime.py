@@ -1,17 +1,20 @@
-"""What Qualcomm's compiler makes of a model for a Hexagon NPU, in float16. Nothing runs: cycles are its estimates."""
+"""What Qualcomm's compiler makes of a model for a Hexagon NPU, in float16.
+
+No device takes part: cycles are the compiler's estimates, and values are those of Qualcomm's emulator.
+"""
 
 import os
 import re
 from collections import Counter
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import onnx
 
-from layoutopt.chips.qualcomm import reports
-from layoutopt.runtimes.kinds.onnxruntime import add_qnn, qnn_devices, session_options
-from layoutopt.runtimes.protocol import Offload, Profile, RunFailure, Runtime, Session, Workload
+from layoutopt.chips.qualcomm import provider, reports
+from layoutopt.runtimes.kinds.onnxruntime import session_options
+from layoutopt.runtimes.protocol import Floats, Offload, Profile, RunFailure, Runtime, Session, Workload
 from layoutopt.runtimes.telemetry import import_onnxruntime
 
 
@@ -29,6 +32,10 @@ CHIPS = {
 ESTIMATED = {"v73": "SA8255", "v81": "SA8797"}
 """Automotive chips, the only kind for which the compiler makes estimates."""
 SPELLINGS = (*(f"qnn:{name}" for name in CHIPS), "qnn:soc=NUMBER")
+FOR_ANY_RUNTIME = ("qnn",)
+"""It is channels-last and needs no functions, which other runtimes may like too."""
+FLOATS = Floats(largest=131008)
+"""The exponent that float16 keeps for infinity is an ordinary one here."""
 
 
 def runtime(detail: str) -> Runtime | None:
@@ -44,11 +51,12 @@ def runtime(detail: str) -> Runtime | None:
     return Runtime(
         f"qnn:{name}",
         partial(_load, chip, CHIPS[nearest]),
-        qnn_devices,
+        provider.devices,
         package="onnxruntime_qnn",
         unit="cycles",
         method="estimate",
         targets=("qnn",),
+        floats=FLOATS,
         has_profile=True,
         needs_fixed_sizes=True,
         notes=() if chip == CHIPS[nearest] else (f"{borrowed} ({ESTIMATED[nearest]})",),
@@ -57,28 +65,29 @@ def runtime(detail: str) -> Runtime | None:
 
 def _load(chip: Chip, nearest: Chip, workload: Workload) -> Session:
     folder = workload.folder / "compiled"
-    nodes = _compile(chip, workload, folder)
+    session, nodes = _compile(chip, workload, folder)
+    compute = partial(session.run, None)
     on_cpu = [node for node in nodes if node.op_type != "EPContext"]
     refused = reports.reasons_for(on_cpu, folder) if workload.is_profiled else None
-    if not (partitions := len(nodes) - len(on_cpu)):
-        return Session(_nothing_is_taken, None, Offload(len(on_cpu), 0), Profile(None, refused))
+    if not (partitions := len(nodes) - len(on_cpu)) or not workload.needs_cost:
+        return Session(_nothing_is_taken, None, Offload(len(on_cpu), partitions), Profile(None, refused), compute)
     if chip != nearest:
-        nodes = _compile(nearest, workload, folder := workload.folder / "estimated")
+        _, nodes = _compile(nearest, workload, folder := workload.folder / "estimated")
     figures = reports.reports_in((folder / "profile.csv").read_text().splitlines())
     if sum(reports.CYCLES in report for report in figures) != sum(node.op_type == "EPContext" for node in nodes):
         raise ValueError("the compiler does not estimate each of its partitions")
     total = sum(figures, Counter[str]())
     profile = Profile(reports.cycles_by_node(folder) if workload.is_profiled else None, refused)
     offload = Offload(len(on_cpu), partitions, total[reports.UNCOSTED])
-    return Session(lambda: total[reports.CYCLES], None, offload, profile)
+    return Session(lambda: total[reports.CYCLES], None, offload, profile, compute)
 
 
 def _nothing_is_taken() -> float:
     raise RunFailure("has no cycles, as the NPU takes none of its nodes")
 
 
-def _compile(chip: Chip, workload: Workload, folder: Path) -> list[onnx.NodeProto]:
-    """The compiled model's nodes: one for each partition, and those that stay on the CPU."""
+def _compile(chip: Chip, workload: Workload, folder: Path) -> tuple[Any, list[onnx.NodeProto]]:
+    """The session, and the compiled model's nodes: one for each partition, and those that stay on the CPU."""
     folder.mkdir(exist_ok=True)
     context, options = folder / "context.onnx", session_options()
     options.add_session_config_entry("ep.context_enable", "1")
@@ -86,12 +95,12 @@ def _compile(chip: Chip, workload: Workload, folder: Path) -> list[onnx.NodeProt
     settings = {"soc_model": chip.soc_model, "htp_arch": chip.hexagon, "profiling_file_path": folder / "profile.csv"}
     settings["enable_htp_fp16_precision"] = 1
     tracing = {"profiling_level": "optrace", "enable_framework_op_trace": 1, "framework_op_trace_dir": folder}
-    add_qnn(options, **settings, **(tracing if workload.is_profiled else {"profiling_level": "basic"}))
+    provider.add_plugin(options, **settings, **(tracing if workload.is_profiled else {"profiling_level": "basic"}))
     before = Path.cwd()
     try:
         os.chdir(folder)  # the names of the timeline go to the working directory
-        import_onnxruntime().InferenceSession(str(workload.model), options, enable_fallback=False)
+        session = import_onnxruntime().InferenceSession(str(workload.model), options, enable_fallback=False)
     finally:
         os.chdir(before)
     compiled = onnx.load(context if context.exists() else workload.model, load_external_data=False)
-    return [node for node in compiled.graph.node if node.op_type != "Constant"]
+    return session, [node for node in compiled.graph.node if node.op_type != "Constant"]

@@ -1,8 +1,8 @@
 """onnxruntime with its optimisations on, and any of its execution providers."""
 
 import json
-from functools import cache, partial
-from importlib.util import find_spec
+from collections.abc import Callable
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -12,25 +12,17 @@ from layoutopt.runtimes.telemetry import import_onnxruntime
 from layoutopt.runtimes.unoptimised import FATAL_ONLY
 
 SPELLINGS = ("onnxruntime", "onnxruntime:PROVIDER")
-CPU, CUDA, TENSORRT, QNN = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "Tensorrt", "QNN"))
+CPU, CUDA, TENSORRT = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "Tensorrt"))
 _PROFILED_RUNS = 3
 
 
 def runtime(detail: str) -> Runtime:
     name, provider = f"onnxruntime:{detail}".rstrip(":"), detail or CPU
-    is_qnn = _is_spelled(provider, QNN)
-    return Runtime(
-        name,
-        partial(_load, provider),
-        partial(_find_provider, provider),
-        targets=("qnn",) if is_qnn else Runtime.targets,
-        may_use_halves=not _is_spelled(provider, CPU),
-        has_profile=True,
-        needs_fixed_sizes=is_qnn,
-    )
+    load, start = partial(_load, provider), partial(_find_provider, provider)
+    return Runtime(name, load, start, may_use_halves=not is_spelled(provider, CPU), has_profile=True)
 
 
-def _is_spelled(spelling: str, provider: str) -> bool:
+def is_spelled(spelling: str, provider: str) -> bool:
     """`cuda` stands for CUDAExecutionProvider."""
     return provider.lower() in (spelling.lower(), f"{spelling.lower()}executionprovider")
 
@@ -38,33 +30,12 @@ def _is_spelled(spelling: str, provider: str) -> bool:
 def _find_provider(spelling: str) -> str:
     onnxruntime = import_onnxruntime()
     installed: list[str] = onnxruntime.get_available_providers()
-    if _is_spelled(spelling, QNN) and QNN not in installed and qnn_devices():
-        return QNN
-    provider = next((provider for provider in installed if _is_spelled(spelling, provider)), None)
+    provider = next((provider for provider in installed if is_spelled(spelling, provider)), None)
     if provider is None:
         raise ValueError(f"it has no execution provider `{spelling}`; choose one of {', '.join(installed)}")
     if provider in (CUDA, TENSORRT) and hasattr(onnxruntime, "preload_dlls"):
         onnxruntime.preload_dlls()  # finds CUDA and cuDNN where pip has put them
     return provider
-
-
-@cache
-def qnn_devices() -> list[Any]:
-    """Qualcomm's provider is a plugin, which has to be registered. No devices, if that is not installed."""
-    onnxruntime = import_onnxruntime()
-    if find_spec("onnxruntime_qnn") is None:
-        return []
-    import onnxruntime_qnn as plugin
-
-    onnxruntime.register_execution_provider_library(plugin.get_ep_name(), plugin.get_library_path())
-    return [device for device in onnxruntime.get_ep_devices() if device.ep_name == plugin.get_ep_name()]
-
-
-def add_qnn(options: Any, **settings: object) -> None:
-    import onnxruntime_qnn as plugin
-
-    settings |= {"backend_path": plugin.get_qnn_htp_path()}
-    options.add_provider_for_devices(qnn_devices(), {key: str(value) for key, value in settings.items() if value})
 
 
 def session_options() -> Any:
@@ -73,20 +44,19 @@ def session_options() -> Any:
     return options
 
 
-def _open(provider: str, workload: Workload) -> Any:
+def _load(spelling: str, workload: Workload) -> Session:
+    provider = _find_provider(spelling)
+    providers = [provider, CUDA] if provider == TENSORRT else [provider]  # CUDA takes the rest
+    return load_with(provider, lambda _: providers, workload)
+
+
+def load_with(provider: str, attach: Callable[[Any], list[Any] | None], workload: Workload) -> Session:
+    """`attach` gives the session's providers, or adds a plugin to the options that it is handed."""
     options = session_options()
     options.enable_profiling = workload.is_profiled or provider != CPU
     options.profile_file_prefix = str(workload.folder / "profile")
-    providers: list[Any] | None = [provider, CUDA] if provider == TENSORRT else [provider]  # CUDA takes the rest
-    if provider == QNN and qnn_devices():
-        providers = add_qnn(options)  # type: ignore[func-returns-value]
-    elif provider == QNN:  # built into onnxruntime
-        providers = [(QNN, {"backend_type": "htp"})]
-    return import_onnxruntime().InferenceSession(str(workload.model), options, providers, enable_fallback=False)
-
-
-def _load(spelling: str, workload: Workload) -> Session:
-    session = _open(provider := _find_provider(spelling), workload)
+    providers = attach(options)
+    session = import_onnxruntime().InferenceSession(str(workload.model), options, providers, enable_fallback=False)
     run = partial(session.run, workload.outputs, workload.feeds)
     if provider == CPU and not workload.is_profiled:
         return timed(run)

@@ -1,6 +1,7 @@
 """Signal to noise, summed up over samples."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -8,6 +9,13 @@ from layoutopt.interface import ports
 
 _MOST_DB = 150.0
 """Beyond what float32 can tell. It stands for no noise at all, as JSON has no infinity."""
+STANDS_FOR_INFINITY = 1e30
+"""As in a mask. No chip has such values, and beside them all others would count for nothing."""
+
+
+def snr(want: Sequence[ports.Data], got: Sequence[ports.Data]) -> float:
+    """Of the weakest output of one run, in dB. 20 dB are one digit."""
+    return min((decibels(*powers(*pair)) for pair in zip(want, got, strict=True)), default=_MOST_DB)
 
 
 def decibels(signal: float, noise: float) -> float:
@@ -26,5 +34,5 @@ def powers(exact: ports.Data, rounded: ports.Data) -> tuple[float, float]:
     if not ports.is_float(want.dtype):
         return want.size, int(np.sum(want[:both] != got[:both])) + abs(want.size - got.size)
     want, got = (np.pad(a.astype(np.float64), (0, max(want.size, got.size) - a.size)) for a in (want, got))
-    counts = np.isfinite(want)
+    counts = np.abs(want) < STANDS_FOR_INFINITY
     return float(np.sum(want[counts] ** 2)), float(np.sum((got[counts] - want[counts]) ** 2))
