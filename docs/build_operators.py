@@ -43,6 +43,10 @@ What [the profile](../layoutopt/targets/qnn.toml) expects the NPU to take, at ra
 [lowerings](targets.md#lowering) that are tried on the rest. A node of too high a rank has its axes merged where it can.
 A node that no lowering fits stays, and the summary names it. So do float64 and strings. What depends on constants
 alone is computed ahead, whatever its operator. The Erf of a GELU is taken.
+
+The provider takes some groups of nodes only as they stand, so those are left alone: a DynamicQuantizeLinear with its
+MatMulInteger, ConvInteger or DequantizeLinear nodes and their scales and biases, `x / (ReduceL2(x) + epsilon)`, and
+GELU's formula with Tanh. A dynamically quantised product then runs in float16.
 """
 
 

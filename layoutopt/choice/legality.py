@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
+from layoutopt import chips
 from layoutopt.algebra import orders
 from layoutopt.algebra.orders import Order
 from layoutopt.algebra.sizes import Shape, Size
 from layoutopt.choice.candidates import Port
 from layoutopt.engine.forms import Limits
+from layoutopt.graph.index import Index
 from layoutopt.graph.model import Graph
 from layoutopt.laws.by_layout.hazards import HAZARDS
 from layoutopt.rules.frames import Frame, Layout
@@ -21,7 +23,9 @@ def limits_for(graph: Graph, target: Target) -> Limits:
     highest = max([len(value.shape) for value in values if value and value.shape], default=0)
     max_rank = min(highest, target.max_rank or highest)
     support = target.support(graph.opset)
-    return Limits(graph.opset, max_rank, target.channels_last, target.last_axis, target.forbidden, support)
+    groups = chips.part(target.chip, "groups")
+    kept = groups.kept(Index(graph), target.forbidden) if groups else frozenset()
+    return Limits(graph.opset, max_rank, target.channels_last, target.last_axis, target.forbidden, support, kept)
 
 
 def batch_size(graph: Graph) -> Size | None:

@@ -1,6 +1,6 @@
 """The graph without its Transposes: which node makes each tensor, and which ones read it, through any view."""
 
-from collections.abc import Container, Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, cast
 
@@ -45,7 +45,7 @@ class Export(NamedTuple):
 
 
 class Network:
-    def __init__(self, graph: Graph, target: Target, rules: Rules, pinned: Container[Node], is_wary: bool) -> None:
+    def __init__(self, graph: Graph, target: Target, rules: Rules, pinned: Iterable[Node], is_wary: bool) -> None:
         """With `is_wary`, no layout cuts or merges the axes of a tensor that may be empty in two ways."""
         self.graph, self.target, self.limits = graph, target, limits_for(graph, target)
         self.repertoire = Repertoire(rules, target, self.limits, is_wary)
@@ -57,7 +57,7 @@ class Network:
         self.exports: dict[Value, list[Export]] = {}
         self.shared_weights: dict[Value, list[Node]] = {}
         """Those that several nodes read, some as they are stored. Each has the nodes that read it transposed."""
-        self._pinned = pinned
+        self._pinned = {*pinned, *self.limits.kept}
         self._batch = batch_size(graph)
         self._spaces: dict[Likeness, Space] = {}
         self._spaces_by_look: dict[Hashable, Space] = {}

@@ -34,7 +34,9 @@ def changes_at(root: Node, law: Law, index: Index, limits: Limits, rules: Rules)
                 require(not match.overlooks(node, [new for new, old in sketch.twins.items() if old is node]))
             require(all(_may_be_equal(old, new) for old, new in equals.items()))
             equals = {old: new for old, new in equals.items() if index.readers[old] or old in index.exported}
-            yield Change(law, root, _with_makers(equals, sketch, index, limits), sketch, index)
+            change = Change(law, root, _with_makers(equals, sketch, index, limits), sketch, index)
+            require(not limits.kept or limits.kept.isdisjoint(change.removed))
+            yield change
 
 
 def _may_be_equal(old: Value, new: Value) -> bool:

@@ -1,7 +1,9 @@
 """What all laws have in common: the names of the forms that they write, and the limits within which they write."""
 
+from collections.abc import Set
 from typing import NamedTuple
 
+from layoutopt.graph.model import Node
 from layoutopt.rules.support import Support
 
 
@@ -24,3 +26,5 @@ class Limits(NamedTuple):
     last_axis: frozenset[str]
     forbidden: frozenset[str]
     support: Support
+    kept: Set[Node] = frozenset()
+    """The nodes of the groups that the chip takes only as they stand."""

@@ -4,6 +4,7 @@ from collections import Counter
 
 import onnx
 
+from layoutopt import chips
 from layoutopt.domains.channels_last import DOMAIN as CHANNELS_LAST
 from layoutopt.domains.channels_last import standard_operator
 from layoutopt.engine.forms import Limits
@@ -36,7 +37,10 @@ def refusal(node: Node, limits: Limits) -> str | None:
 
 def is_fused(node: Node, work: Work) -> bool:
     """Whether it is part of an operator that the target takes, and that its runtime recognises."""
-    takes_gelu = node.is_a("Erf") and "Erf" not in work.limits.forbidden and work.options.target.operators.get("Gelu")
+    target = work.options.target
+    if node in work.limits.kept:
+        return bool(chips.part(target.chip, "groups").takes(node, work.index))
+    takes_gelu = node.is_a("Erf") and "Erf" not in target.forbidden and target.operators.get("Gelu")
     return bool(takes_gelu) and is_usual_gelu(node, work.index)
 
 
