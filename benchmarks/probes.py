@@ -116,7 +116,11 @@ def along_axes() -> Iterator[Probe]:
     yield from (probe(f"Reduce{name}", data(1, 4, 64, 64), [2, 3]) for name in ("L2", "Mean", "LogSumExp"))
     yield from (probe(name, LONGS, axis=1) for name in ("ArgMax", "ArgMin"))
     yield from (probe("ArgMax", data(2, 5000), axis=1), probe("TopK", data(2, 5000), [9], outputs=2))
-    yield from (probe("TopK", LONGS, [2], outputs=2), probe("Softmax", data(2, 5000)), probe("CumSum", data(2, 3000), 1))
+    yield from (
+        probe("TopK", LONGS, [2], outputs=2),
+        probe("Softmax", data(2, 5000)),
+        probe("CumSum", data(2, 3000), 1),
+    )
     yield from (probe(name, IMAGE, axis=1, opset=11) for name in ("Softmax", "LogSoftmax", "Hardmax"))
     yield from (probe("ReduceSum", IMAGE), probe("ReduceMax", FLAGS, [1]), probe("ReduceMin", FLAGS, [1]))
     for name in ("Softmax", "LogSoftmax", "ArgMax", "ArgMin", "LpNormalization"):
@@ -185,7 +189,9 @@ def resizes() -> Iterator[Probe]:
         modes = [{"mode": "linear"}, {"mode": "cubic"}]
         modes += [{"nearest_mode": name} for name in ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")]
         # Whole factors up and down, odd ones, a single row, and scales that the sizes do not bear out.
-        wanted = [(None, [1, 4, *sizes]) for sizes in ((16, 24), (4, 2), (13, 6), (1, 12))] + [(floats(1, 1, 1.7, 0.7),)]
+        wanted = [(None, [1, 4, *sizes]) for sizes in ((16, 24), (4, 2), (13, 6), (1, 12))] + [
+            (floats(1, 1, 1.7, 0.7),)
+        ]
         for mode, sizes in product(modes, wanted):
             yield probe("Resize", IMAGE, None, *sizes, coordinate_transformation_mode=way, **mode)
         for x in (LINE, VOLUME):
@@ -198,7 +204,10 @@ def resizes() -> Iterator[Probe]:
     yield probe("Resize", IMAGE, None, None, [16, 16], mode="linear", axes=[2, 3])
     yield probe("Resize", IMAGE, None, twice, mode="cubic", exclude_outside=1)
     yield probe("Resize", IMAGE, None, twice, mode="cubic", cubic_coeff_a=-0.5)
-    yield from (probe("Resize", ROW, None, floats(1, 2)), probe("Resize", IMAGE, None, floats(1, 2, 1, 1), mode="linear"))
+    yield from (
+        probe("Resize", ROW, None, floats(1, 2)),
+        probe("Resize", IMAGE, None, floats(1, 2, 1, 1), mode="linear"),
+    )
     yield probe("Resize", INTS, None, twice, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
     for mode, scales in product(("nearest", "linear"), (twice, floats(1, 1, 1.7, 1.5))):
         yield from (probe(name, IMAGE, scales, mode=mode, opset=at) for name, at in (("Upsample", 9), ("Resize", 10)))
@@ -254,7 +263,9 @@ def products() -> Iterator[Probe]:
     yield from (probe("Attention", IMAGE, IMAGE, IMAGE, data(8, 8, dtype=t), opset=23) for t in ("float32", "bool"))
     for turned, pairs in product((2, 4), (0, 1)):
         table = data(1, 8, turned, within=(-1, 1))
-        yield probe("RotaryEmbedding", IMAGE, table, table, interleaved=pairs, rotary_embedding_dim=2 * turned, opset=23)
+        yield probe(
+            "RotaryEmbedding", IMAGE, table, table, interleaved=pairs, rotary_embedding_dim=2 * turned, opset=23
+        )
 
 
 def all_probes() -> list[Probe]:

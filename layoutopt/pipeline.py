@@ -16,7 +16,7 @@ from layoutopt.passes.interface import change_layouts, fix_inputs, fix_outputs, 
 from layoutopt.passes.layouts import cancel_as_the_runtime_does, choose_layouts, choose_with_groups
 from layoutopt.passes.limits import note_breaches, note_obstacles, refuse_forbidden
 from layoutopt.passes.loops import turn_loop_states
-from layoutopt.passes.opsets import lower_opset
+from layoutopt.passes.opsets import lower_opset, raise_opset
 from layoutopt.passes.own_wrappers import leave_wrappers_to_the_runtime, note_outline
 from layoutopt.passes.rewriting import rewrites
 from layoutopt.passes.runner import Fact, Options, Pass, Work, until_stable
@@ -32,6 +32,7 @@ PASSES = [
     Pass(count_before),
     Pass(open_functions, needs=Fact.NOTHING),
     Pass(lower_opset, needs=Fact.NOTHING),
+    Pass(raise_opset),
     Pass(note_obstacles, needs=Fact.NOTHING),
     Pass(read_wrappers),
     Pass(change_layouts),

@@ -24,7 +24,9 @@ def draw(model, size, bounds=None):
             numbers = rng.uniform(*bounds[value.name], shape)
         else:
             numbers = rng.normal(*((mean, spread) if dtype.kind == "f" else (0, whole_spread)), shape)
-        numbers = numbers.astype(np.float16) if dtype.kind == "f" else numbers > 0 if dtype.kind == "b" else numbers // 1
+        numbers = (
+            numbers.astype(np.float16) if dtype.kind == "f" else numbers > 0 if dtype.kind == "b" else numbers // 1
+        )
         feeds[value.name] = np.asarray(numbers, dtype)
     return feeds
 

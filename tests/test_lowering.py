@@ -92,10 +92,11 @@ def test_the_gain_of_an_rms_norm_comes_second():
 
 
 @pytest.mark.parametrize("opset", [13, 20])
-def test_the_erf_of_a_usual_gelu_is_not_refused(opset):
+def test_a_usual_gelu_is_one_operator_or_keeps_its_erf(opset):
     body = "d = Div(x, root)  e = Erf(d)  a = Add(e, one)  m = Mul(x, a)  y = Mul(m, half)"
     numbers = {"root": np.float32(2**0.5), "one": np.float32(1), "half": np.float32(0.5)}
-    assert whole(of_an_image(body, opset=opset, **numbers))["Erf"] == 1
+    model = of_an_image(body, opset=opset, **numbers)
+    assert whole(model)["Gelu"] == 1 and whole(model, Target.load("qnn", max_opset=19))["Erf"] == 1
 
 
 def test_a_list_of_operators_is_all_that_another_chip_needs(tmp_path):
@@ -125,19 +126,6 @@ def test_a_table_changes_its_base_and_is_saved(tmp_path):
 def test_a_bad_table_is_refused(table, message):
     with pytest.raises(UsageError, match=message):
         Target.load("onnx", operators=table)
-
-
-@pytest.mark.parametrize("highest", [19, 17, 13])
-def test_a_model_goes_down_to_the_highest_opset(highest):
-    body = "c = Conv(x, w)  g = Gelu(c)  a, b = Split<axis=1, num_outputs=2>(g)  m = Mish(a)  r = ReduceMean(b, one)  y = Add(m, r)"
-    result = optimise(of_an_image(body, w=(400, 4, 3, 3), one=[1]), target=Target.load("nchw", max_opset=highest))
-    assert [entry.version for entry in result.opset_import] == [highest]
-
-
-def test_an_opset_that_cannot_be_reached_stays_and_is_noted():
-    model = parse("(float[1,2,3,4,4] x, float[1,2,2,2,3] g) => (float[1,2,2,2,2] y) { y = GridSample(x, g) }", 20)
-    result = layoutopt.optimize(model, target=Target.load("nchw", max_opset=19))
-    assert result.model.opset_import[0].version == 20 and "the opset stays 20" in result.report.notes[0]
 
 
 def summary_of(model, tmp_path, capsys):

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from kit import highest_rank, operators, parse, with_forms
 
+from layoutopt import Target
+
 HALF = np.float32(0.5)
 GAINS = {"gains": np.float32([2, -2.1, 1.9, 2]), "uneven": np.float32([2, 0.01, 1, 0.1])}
 
@@ -95,7 +97,7 @@ def test_a_projection_that_is_only_sliced_becomes_one_per_slice(cut):
 
 TOKENS = """(float[1,12,4] x) => (float[1,12,4] y) { m = MatMul(x, w)  t = Transpose<perm=[0,2,1]>(m)  g = Reshape(t, grid)
     c = Conv<group=4, pads=[1,1,1,1]>(g, kernel)  r = Reshape(c, line)  u = Transpose<perm=[0,2,1]>(r)
-    h = Mul(u, half)  e = Erf(h)  a = Mul(e, u)  y = MatMul(a, v) }"""
+    h = Mul(u, half)  e = Tanh(h)  a = Mul(e, u)  y = MatMul(a, v) }"""
 
 
 def tokens():
@@ -104,7 +106,7 @@ def tokens():
 
 def test_an_activation_stands_beside_its_conv():
     order = [node.op_type for node in with_forms(tokens(), "qnn")[0].graph.node]
-    assert order[order.index("Conv") :][:4] == ["Conv", "Mul", "Erf", "Mul"]
+    assert order[order.index("Conv") :][:4] == ["Conv", "Mul", "Tanh", "Mul"]
 
 
 def test_many_tokens_stay_a_grid():
@@ -150,7 +152,8 @@ def test_a_spelled_out_layer_norm_becomes_one_operator(spelling):
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_before_opset_17_a_layer_norm_is_spelled_once_on_the_last_axis(spelling):
-    result, forms = with_forms(norm(spelling, "2,8,5", [1], (8, 1), opset=13), "qnn", left=2)
+    target = Target.load("qnn", max_opset=16)
+    result, forms = with_forms(norm(spelling, "2,8,5", [1], (8, 1), opset=13), target, left=2)
     assert forms["layer_norm_anywhere"] == operators(result)["Pow"] == 1
 
 

@@ -12,6 +12,7 @@ from onnx import helper
 
 from layoutopt.algebra import orders
 from layoutopt.graph.model import Node, Value
+from layoutopt.rules.schemas import schema_of
 
 DOMAIN = "layoutopt.nhwc"
 VERSION = 1
@@ -52,9 +53,8 @@ def standard_operator(call: Node) -> Node | None:
 
 def definition(name: str, opset: int) -> onnx.FunctionProto | None:
     match = _NAME.fullmatch(name)
-    if not match:
+    if not match or not (schema := schema_of(match[1], opset)):
         return None
-    schema = onnx.defs.get_schema(match[1], opset)
     vector = orders.channels_last(int(match[2]) + 2)
     given = [int(digit) for digit in match[3]] if match[3] else range(len(schema.inputs))
     inputs = [schema.inputs[index].name if index in given else "" for index in range(max(given) + 1)]

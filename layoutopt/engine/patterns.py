@@ -13,14 +13,12 @@ from functools import cache
 from types import EllipsisType
 from typing import Any, NamedTuple, TypeAlias
 
-import onnx
-
 from layoutopt.engine.forms import Limits
 from layoutopt.engine.proofs import proven
-from layoutopt.graph.attributes import Attributes
 from layoutopt.graph.index import Index
 from layoutopt.graph.model import RESHAPES, Node, Value
 from layoutopt.rules.registry import full_name, is_understood
+from layoutopt.rules.schemas import defaults_of, schema_of
 
 _COMMUTATIVE = frozenset({"Add", "Mul", "Max", "Min", "And", "Or", "Equal"})
 _IDLE_ELEMENT = {"pads": 0, "output_padding": 0, "strides": 1, "dilations": 1}
@@ -111,9 +109,8 @@ def interface(op_type: str, opset: int, domain: str = "") -> tuple[list[str], di
     """The names of a standard operator's inputs, and the defaults of its attributes."""
     if domain:
         return [], {}
-    schema = onnx.defs.get_schema(op_type, opset)
-    defaults = Attributes(each.default_value for each in schema.attributes.values() if each.default_value.name)
-    return [each.name for each in schema.inputs], defaults.values
+    schema = proven(schema_of(op_type, opset))
+    return [each.name for each in schema.inputs], defaults_of(schema)
 
 
 def _bound(name: str, value: Value, so_far: Match) -> Iterator[Match]:

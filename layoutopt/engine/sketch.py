@@ -6,7 +6,6 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
-import onnx
 
 from layoutopt.algebra.sizes import Shape, fixed
 from layoutopt.engine.constants import evaluate, folded, literal, require_as_attribute, stored
@@ -16,6 +15,7 @@ from layoutopt.graph.attributes import NO_ATTRIBUTES, Attributes
 from layoutopt.graph.builder import Builder, reshape_target
 from layoutopt.graph.model import RESHAPES, Array, Graph, Node, Scope, Value
 from layoutopt.rules.registry import Rules
+from layoutopt.rules.schemas import schema_of
 from layoutopt.shapes import infer_node
 
 
@@ -177,8 +177,6 @@ def _attributes(old: Attributes, changes: Mapping[str, Any], inputs: Sequence[Va
 @cache
 def _inputs_of(op_type: str, opset: int) -> tuple[list[str], list[str]] | None:
     """Their type variables, and their names. None if the opset lacks the operator."""
-    try:
-        schema = onnx.defs.get_schema(op_type, opset)
-    except onnx.defs.SchemaError:
+    if not (schema := schema_of(op_type, opset)) or schema.deprecated:
         return None
-    return None if schema.deprecated else ([i.type_str for i in schema.inputs], [i.name for i in schema.inputs])
+    return [formal.type_str for formal in schema.inputs], [formal.name for formal in schema.inputs]

@@ -14,7 +14,7 @@ _FIRST_OPSET, _HALF = 20, TensorProto.FLOAT16
 
 
 @law(
-    Form("gelu", "GELU in another spelling, in the one that is fused", default=False),
+    Form("gelu", "GELU as one operator or, before opset 20, in the spelling that is fused", default=False),
     Op("Erf", Op("Div Mul", "x", "factor", name="scaled")),
     "x[2,5]: d = Div(x, 1.4142135)  e = Erf(d)  h = Mul(x, 0.5)  m = Mul(h, e)  y = Add(h, m)",
     "opset=20 x[2,5]: d = Mul(x, 0.70710678)  e = Erf(d)  a = Add(e, 1.0)  y = Mul(a, x)",
@@ -23,7 +23,7 @@ _FIRST_OPSET, _HALF = 20, TensorProto.FLOAT16
 def gelu(m: Match, op: Sketch) -> Replacement:
     wanted, precision = math.sqrt(2 if m.node("scaled").is_a("Div") else 0.5), 1e-3 if m.x.dtype == _HALF else 1e-5
     require(math.isclose(proven(scalar_of(m.factor)), wanted, rel_tol=precision))
-    require(m.x.dtype in NPU_FLOATS, not is_usual_gelu(m.root, m.index))
+    require(m.x.dtype in NPU_FLOATS, m.opset >= _FIRST_OPSET or not is_usual_gelu(m.root, m.index))
     result, scale = multiple_of(m.x, m.root.result, (0.5, 0.5), m.index)
     return {result: _spelled(m.x, op) if scale == 1 else op.Mul(_spelled(m.x, op), scale)}
 

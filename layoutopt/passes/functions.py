@@ -17,7 +17,7 @@ from layoutopt.graph.reading import read
 from layoutopt.graph.tidying import make_names_unique
 from layoutopt.graph.writing import write
 from layoutopt.passes.runner import Work
-from layoutopt.rules.support import schema_of
+from layoutopt.rules.schemas import schema_of
 
 _ADVICE = "leave out --inline, and choose a target that does not inline"
 

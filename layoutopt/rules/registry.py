@@ -4,11 +4,10 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import TypeAlias
 
-import onnx
-
 from layoutopt.errors import UsageError
 from layoutopt.graph.model import Node
 from layoutopt.rules import along_axis, contractions, elementwise, indexing, microsoft, per_axis, reductions, reshapes
+from layoutopt.rules.schemas import schema_of
 from layoutopt.rules.signature import ANY_LAYOUT, NotProvenError, Rule, Signature
 
 OLDEST_OPSET = 7
@@ -56,10 +55,8 @@ def keeping_rank(rule: Rule) -> Rule:
 @cache
 def is_understood(op_type: str, opset: int) -> bool:
     """Whether a standard operator still means, at this opset, what it did when its rule was written."""
-    try:
-        return opset >= OLDEST_OPSET and onnx.defs.get_schema(op_type, opset).since_version <= NEWEST_OPSET
-    except onnx.defs.SchemaError:
-        return False
+    schema = schema_of(op_type, opset)
+    return opset >= OLDEST_OPSET and schema is not None and schema.since_version <= NEWEST_OPSET
 
 
 def signatures(node: Node, opset: int, rules: Rules) -> Sequence[Signature]:

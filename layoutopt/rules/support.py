@@ -7,10 +7,11 @@ from typing import Any, TypeAlias
 
 import onnx
 
-from layoutopt.graph.attributes import Attributes
 from layoutopt.graph.dtypes import FLOATS
 from layoutopt.graph.model import Node, Value
 from layoutopt.rules.registry import full_name
+from layoutopt.rules.schemas import defaults_of, schema_of
+from layoutopt.rules.versions import InexpressibleError, respelled
 
 Terms: TypeAlias = Mapping[str, Any]
 """One way in which an operator is taken. A key that is none of `TERMS` names an attribute, and lists its values."""
@@ -71,20 +72,13 @@ class Support:
         return not any(ways := self.ways("Reshape")) or not all(any(self._faults(node, w, rank_of(node))) for w in ways)
 
     def beyond_the_opset(self, node: Node) -> str | None:
-        if node.domain or not self.max_opset or self.opset <= self.max_opset:
+        if not self.max_opset or self.opset <= self.max_opset:
             return None
-        own, old = schema_of(node.op_type, self.opset), schema_of(node.op_type, self.max_opset)
-        if own is None or old is None:
-            return f"opset {self.max_opset} has no {node.op_type}" if own else None
-        if node.op_type == "GridSample" and self.max_opset < 20 and len(node.operand().shape or ()) != 4:
-            return f"GridSample takes only images in opset {self.max_opset}"
-        if node.attributes.get("mode") == "wrap" and self.max_opset < 19:
-            return f"Pad does not wrap in opset {self.max_opset}"
-        used = {formal.name for formal, value in zip(own.inputs, node.inputs, strict=False) if value}
-        used = used if len(own.inputs) != len(old.inputs) else set()  # else they are only named anew
-        used |= {name for name, value in node.attributes.values.items() if not _is_idle(name, value, own)}
-        lacking = used.difference(old.attributes, (formal.name for formal in old.inputs))
-        return f"{node.op_type} has no `{min(lacking)}` in opset {self.max_opset}" if lacking else None
+        try:
+            respelled(node, self.opset, self.max_opset)
+        except InexpressibleError as error:
+            return str(error)
+        return None
 
     def _faults(self, node: Node, terms: Terms, rank: int) -> Iterator[str]:
         schema, first = None if node.domain else schema_of(node.op_type, self.opset), node.input(0)
@@ -133,23 +127,5 @@ def type_names() -> dict[int, str]:
     return names | {onnx.TensorProto.FLOAT: "float32", onnx.TensorProto.DOUBLE: "float64"}
 
 
-@cache
-def schema_of(op_type: str, opset: int) -> onnx.defs.OpSchema | None:
-    try:
-        return onnx.defs.get_schema(op_type, opset)
-    except (onnx.defs.SchemaError, TypeError):  # a damaged name comes as bytes
-        return None
-
-
-def _default(name: str, schema: onnx.defs.OpSchema | None) -> Any:
-    formal = schema.attributes.get(name) if schema else None
-    return Attributes([formal.default_value]).get(name) if formal and formal.default_value.name else None
-
-
 def _setting(node: Node, name: str, schema: onnx.defs.OpSchema | None) -> Any:
-    given = node.attributes.get(name)
-    return _default(name, schema) if given is None else given
-
-
-def _is_idle(name: str, value: Any, schema: onnx.defs.OpSchema) -> bool:
-    return bool(value == _default(name, schema) or (name == "dilations" and set(value) == {1}))
+    return node.attributes.get(name, defaults_of(schema).get(name) if schema else None)

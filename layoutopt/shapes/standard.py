@@ -9,6 +9,7 @@ from onnx import helper, numpy_helper
 from layoutopt.algebra.sizes import Product, Size
 from layoutopt.graph.dtypes import INDICES
 from layoutopt.graph.model import Graph, Node, Value
+from layoutopt.rules.schemas import schema_of
 from layoutopt.shapes.checks import check_axes
 
 Partial: TypeAlias = tuple[Size | None, ...]
@@ -40,6 +41,8 @@ class StandardInference:
         return self._answers[question]
 
     def _ask(self, node: Node) -> list[Facts] | None:
+        if not (schema := schema_of(node.op_type, self._graph.opsets.get(node.domain, 0), node.domain)):
+            return None
         given = {f"in{index}": value for index, value in enumerate(node.inputs) if value}
         types = {name: self._type(value) for name, value in given.items()}
         types[""] = onnx.TypeProto()  # onnx 1.16 looks up absent inputs too
@@ -50,7 +53,6 @@ class StandardInference:
             proto.attribute.extend(node.attributes.protos)
             known = {name: value.numbers for name, value in given.items() if _telling(node, value)}
             data = {name: numpy_helper.from_array(array) for name, array in known.items() if array is not None}
-            schema = onnx.defs.get_schema(node.op_type, self._graph.opsets.get(node.domain, 0), node.domain)
             imports = [helper.make_opsetid(*entry) for entry in self._graph.opsets.items()]
             found = onnx.shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=imports)
         except Exception:  # its C++ raises several unrelated types

@@ -25,6 +25,7 @@ LAYOUT_LAWS = _defined_in(laws, LayoutLaw)
 COMPOSITES = _defined_in(laws, Composite)
 LAWS = _defined_in(laws, Law)
 BY_CYCLES = Form("layouts_by_cycles", "new layouts only where the profile's `[cycles]` expect no loss")
+NEWER_OPSET = Form("newer_opset", "a higher opset, where that has one operator for a formula", default=False)
 FORMS: dict[str, Form] = {
     form.name: form
     for form in [
@@ -32,6 +33,7 @@ FORMS: dict[str, Form] = {
         *(law.form for law in LAWS),
         *(hazard.form for hazard in HAZARDS),
         BY_CYCLES,
+        NEWER_OPSET,
     ]
     if form
 }

@@ -9,7 +9,7 @@ from layoutopt.engine import Match, Op, Replacement, Sketch, Value
 from layoutopt.engine.proofs import proven, require
 from layoutopt.graph.attributes import Attributes
 from layoutopt.laws.lowering import lowering
-from layoutopt.rules.support import schema_of
+from layoutopt.rules.schemas import schema_of
 
 # The bodies of the first two overflow where the operators do not, and the others draw, loop or read sequences.
 _UNFIT = ("Softplus", "ReduceLogSumExp", "Bernoulli", "Range", "SequenceMap")

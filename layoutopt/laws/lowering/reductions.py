@@ -7,6 +7,7 @@ from layoutopt.engine import Constant, Match, Op, Sketch, Value
 from layoutopt.engine.proofs import known_shape, length, proven, rank, require, scalar_of
 from layoutopt.graph.dtypes import FLOATS, INDICES
 from layoutopt.laws.lowering import lowering
+from layoutopt.rules.versions import SOFTMAXES
 
 _LONGEST_TABLE = 2048
 
@@ -146,3 +147,16 @@ def one_hot(m: Match, op: Sketch) -> Value:
     x = op.Unsqueeze(m.x, axes=[axis])
     is_hot = op.Or(*(op.Equal(x, _along(np.arange(depth) - back, axis, x)) for back in (0, depth)))
     return op.Where(is_hot, on, off)
+
+
+@lowering(
+    "on_the_last_axis",
+    "the same on the last axis, between Transposes",
+    Op(SOFTMAXES, "x"),
+    "max_opset=12 opset=13 x[3,4,5]: y = Softmax<axis=1>(x)",
+)
+def on_the_last_axis(m: Match, op: Sketch) -> Value:
+    axis = m.setting("axis") % rank(m.x)
+    require(m.opset >= 13, axis < rank(m.x) - 1)
+    order = [*(other for other in range(rank(m.x)) if other != axis), axis]
+    return op.transpose(op.like(m.root, op.transpose(m.x, order), axis=-1), np.argsort(order).tolist())
