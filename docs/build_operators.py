@@ -28,7 +28,7 @@ ABOUT_FORMS = """# Forms
 Each form is a way to write the same computation with other operators. A [profile](targets.md#profiles) switches it:
 
 ```toml
-format = 1
+format = 2
 base = "nchw"
 
 [forms]

@@ -31,9 +31,9 @@ def test_a_profile_starts_from_a_built_in_and_may_have_a_bom_and_crlf(profile):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("max_rank = 4", "format = 1"),
-        ("format = true", "format = 1"),
-        ("format = 2\nnovelty = 1", "upgrade"),
+        ("max_rank = 4", "format = 2"),
+        ("format = true", "format = 2"),
+        ("format = 3\nnovelty = 1", "upgrade"),
         ("format = 1\nmax_rnak = 4", "`max_rnak`; did you mean `max_rank`"),
         ('format = 1\nmax_rank = "4"', "`max_rank` must be a whole number"),
         ("format = 1\nmax_rank = true", "`max_rank` must be a whole number"),

@@ -1,6 +1,7 @@
 """Holds the graph against the target's limits, and against what the rules know."""
 
 from collections import Counter
+from difflib import get_close_matches
 
 import onnx
 
@@ -57,6 +58,16 @@ def note_breaches(work: Work) -> None:
     ]
     for group in () if target.check_with else by_kind(work.tally.refused):  # there the summary leads with them
         work.tally.note(f"the result breaks a limit, as {group[0].reason}: {some_of(list(map(str, group)))}")
+    _note_idle_sites(work)
+
+
+def _note_idle_sites(work: Work) -> None:
+    """A profile may serve several models, so this is no error."""
+    found = sorted({site.key for site in work.tally.sites.values()})
+    for key in sorted(work.options.target.sites.keys() - found):
+        alike = [other for other in found if other.split()[0] == key.split()[0]]
+        nearest = "".join(f"; the nearest is `{other}`" for other in get_close_matches(key, alike, n=1, cutoff=0))
+        work.tally.note(f"the profile's site `{key}` matches nothing in this model{nearest}")
 
 
 def note_obstacles(work: Work) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any, TypeAlias
 
+import numpy as np
 import onnx
 
 from layoutopt.graph.dtypes import FLOATS
@@ -106,7 +107,9 @@ class Support:
 
 
 def _is_among(given: Any, wanted: list[Any]) -> bool:
-    return given is None or set(given if isinstance(given, list) else [given]) <= set(wanted)
+    """A model stores 0.2 as a float32, which is another number than a profile's 0.2."""
+    stored = {float(np.float32(each)) if isinstance(each, float) else each for each in wanted}
+    return given is None or set(given if isinstance(given, list) else [given]) <= stored
 
 
 def rank_of(node: Node) -> int:

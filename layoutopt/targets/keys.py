@@ -1,17 +1,17 @@
 """The keys of a profile, and what each may hold."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from layoutopt import chips
-from layoutopt.chips.qualcomm.cost import WEIGHTS
 from layoutopt.domains import channels_last
 from layoutopt.errors import UsageError
 from layoutopt.rules.registry import RULES
 from layoutopt.targets.costs import onnxruntime_rows, row_of
 from layoutopt.targets.forms import FORMS, SWITCHES
-from layoutopt.targets.names import known
-from layoutopt.targets.operators import operator_entry, standard_operators, type_entry
+from layoutopt.targets.names import known, once_each
+from layoutopt.targets.operators import operator_entry, standard_operators, type_entry, without_domain
 
 KEYS: dict[str, type] = {
     **dict.fromkeys(["name", "runtime", "chip", "check_with"], str),
@@ -20,6 +20,7 @@ KEYS: dict[str, type] = {
     **dict.fromkeys(["move_batch_axis", "inline", "own_wrappers", "fixed_sizes", "kernel_costs", "optimise"], bool),
     **dict.fromkeys(["operators", "forms", "sites", "costs", "cycles"], dict),
 }
+TOP_KEYS = ("format", "base", *KEYS)
 _TYPE_NAMES = {
     str: "a string",
     frozenset: "a list of names",
@@ -29,6 +30,7 @@ _TYPE_NAMES = {
 }
 _RANGES = {"max_rank": range(1, 65), "max_opset": range(7, 1000), "transpose_charge": range(2**32)}
 _HIGHEST_COST = 1e6
+_SHAPE = re.compile(r"([1-9][0-9]*|0|\?)(x([1-9][0-9]*|0|\?))*")
 
 
 def checked(key: str, value: Any) -> Any:
@@ -37,16 +39,33 @@ def checked(key: str, value: Any) -> Any:
     if kind is frozenset and isinstance(value, list | tuple | set | frozenset) and all(type(v) is str for v in value):
         return frozenset(_member(key, name) for name in sorted(value))
     if key == "operators" and isinstance(value, list | tuple):
-        value = dict.fromkeys(map(str, value), True)
+        tables = [each if isinstance(each, Mapping) else {str(each): True} for each in value]
+        value = dict(operator_entry(*entry) for table in tables for entry in table.items())
     if kind is dict and isinstance(value, Mapping):
-        return dict(sorted(_ENTRIES[key](*entry) for entry in value.items()))
-    if key in ("max_rank", "max_opset") and value is None:
+        return dict(sorted(once_each((_entry(key, *entry) for entry in value.items()), f"[{key}] entry").items()))
+    if key in ("max_rank", "max_opset") and (value is None or value is False):
         return None
     if kind is frozenset or type(value) is not kind:
         raise UsageError(f"`{key}` must be {_TYPE_NAMES[kind]}, not {value!r}")
     if key in _RANGES and value not in _RANGES[key]:
         raise UsageError(f"`{key}` must be from {_RANGES[key][0]} to {_RANGES[key][-1]}, not {value}")
     return known(value, chips.NAMES, "chip") if key == "chip" and value else value
+
+
+def _entry(table: str, name: object, value: Any) -> tuple[str, Any]:
+    """Names the cause where TOML reads a line otherwise than people do."""
+    if str(name).lower() in TOP_KEYS:
+        raise UsageError(f"`{name}` stands below [{table}], and so belongs to it; move it above the first [table]")
+    try:
+        return _ENTRIES[table](name, value)
+    except UsageError:
+        parts = [str(name)]
+        while isinstance(value, Mapping) and value and not (table == "operators" and parts[-1][:1].isupper()):
+            part, value = next(iter(value.items()))
+            parts.append(str(part))
+        if len(parts) > 1 and (table == "cycles" or parts[-1][:1].isupper()):
+            raise UsageError(f'a name with dots needs quotes in [{table}]: write "{".".join(parts)}"') from None
+        raise
 
 
 def _member(key: str, name: str) -> str:
@@ -56,6 +75,7 @@ def _member(key: str, name: str) -> str:
         return type_entry(name)
     if key == "channels_last":
         return known(name, channels_last.OPERATORS, "channels-last operator")
+    name = without_domain(name)
     return name if name in RULES and "." not in name else known(name, standard_operators(), f"`{key}` operator")
 
 
@@ -67,10 +87,12 @@ def _switch(name: object, value: object) -> tuple[str, bool]:
 
 
 def _site(name: object, value: object) -> tuple[str, bool]:
-    form, *words = str(name).split() or [""]
+    form, *words = str(name).lower().split() or [""]
     if not words:
         raise UsageError(f"the site `{name}` must be a form, a space and its shapes; [forms] switches a whole form")
     form, is_on = _switch(form, value)
+    if wrong := [word for word in words if not _SHAPE.fullmatch(word)]:
+        raise UsageError(f"`{wrong[0]}` in the site `{name}` is no shape; write one as 1x32x8, with ? for a free size")
     return " ".join([form, *words]), is_on
 
 
@@ -87,7 +109,7 @@ def _cost(name: object, value: object) -> tuple[str, tuple[float, ...]]:
 
 
 def _weight(name: object, value: object) -> tuple[str, float]:
-    name = known(name, WEIGHTS, "weight of cycles")
+    name = known(name, [weight for cost in chips.parts("cost") for weight in cost.WEIGHTS], "weight of cycles")
     if not isinstance(value, int | float) or isinstance(value, bool) or not 0 <= value <= _HIGHEST_COST:
         raise UsageError(f"the weight `{name}` must be a number from 0 to {_HIGHEST_COST:,.0f}, not {value!r}")
     return name, value

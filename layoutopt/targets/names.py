@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import Any
 
 from layoutopt.errors import UsageError
 
@@ -13,3 +14,13 @@ def known(name: object, valid: Iterable[str], what: str) -> str:
         return by_lower[lower]
     (nearest,) = difflib.get_close_matches(lower, by_lower, n=1, cutoff=0)
     raise UsageError(f"unknown {what} `{name}`; did you mean `{by_lower[nearest]}`?")
+
+
+def once_each(entries: Iterable[tuple[str, Any]], what: str) -> dict[str, Any]:
+    """Two spellings of one name would otherwise leave it to chance which counts."""
+    table = {}
+    for name, value in entries:
+        if name in table:
+            raise UsageError(f"the {what} `{name}` is given twice, in different spellings; keep one")
+        table[name] = value
+    return table

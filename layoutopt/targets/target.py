@@ -18,11 +18,12 @@ from layoutopt.graph.dtypes import sample_bytes
 from layoutopt.graph.model import RESHAPES, Node
 from layoutopt.rules.support import Support
 from layoutopt.targets.costs import Costs, onnxruntime_rows
-from layoutopt.targets.forms import FORMS, OPPOSITES, SWITCHES
-from layoutopt.targets.keys import KEYS, checked
-from layoutopt.targets.names import known
+from layoutopt.targets.forms import FORMS, OPPOSITES
+from layoutopt.targets.keys import KEYS, TOP_KEYS, checked
+from layoutopt.targets.migration import migrated
+from layoutopt.targets.names import known, once_each
 
-FORMAT = 1
+FORMAT = 2
 BUILT_IN = {name: Path(__file__).with_name(f"{name}.toml") for name in ("onnx", "nchw", "nhwc")} | chips.PROFILES
 
 
@@ -56,6 +57,8 @@ class Target:
     sites: Mapping[str, bool] = field(default_factory=dict, hash=False)
     costs: Mapping[str, Any] = field(default_factory=dict, hash=False)
     cycles: Mapping[str, float] = field(default_factory=dict, hash=False)
+    base: str = field(default="onnx", compare=False)
+    """The built-in that it started from, of which a saved profile holds only the differences."""
 
     def __post_init__(self) -> None:
         for key in KEYS:
@@ -104,19 +107,22 @@ class Target:
         return Costs({**(onnxruntime_rows() if self.kernel_costs else {}), **self.costs})
 
     def to_profile(self) -> str:
-        """A profile that spells out every setting, so that it means the same whatever the defaults become."""
-        settings = {key: getattr(self, key) for key, kind in KEYS.items() if kind is not dict}
-        forms = {name: self.forms.get(name, form.default) for name, form in sorted(SWITCHES.items())}
-        tables = {
-            "": {"format": FORMAT, **settings},
-            "\n[operators]\n": {_as_toml(name): ways or False for name, ways in self.operators.items()},
-            "\n[forms]\n": forms,
-            "\n[sites]\n": {_as_toml(key): is_on for key, is_on in self.sites.items()},
-            "\n[costs]\n": self.costs,
-            "\n[cycles]\n": {_as_toml(name): weight for name, weight in self.cycles.items()},
-        }
+        """The base and the differences, so that the profile gains from what is later learned about the chip."""
+        base = Target.load(self.base)
+        settings: dict[str, Any] = {"format": FORMAT, "base": self.base, "name": self.name}
+        tables = {"": settings}
+        for key, kind in KEYS.items():
+            ours, theirs = getattr(self, key), getattr(base, key)
+            if key == "forms":
+                ours = {name: FORMS[name].default for name in theirs} | ours
+            if key == "operators" and not ours.keys() >= theirs.keys():  # a list replaces the base's table
+                settings[key] = tuple(name if ways == ({},) else {name: ways} for name, ways in ours.items())
+            elif kind is dict:
+                tables[f"\n[{key}]\n"] = {name: value for name, value in ours.items() if value != theirs.get(name)}
+            elif ours != theirs:
+                settings[key] = False if ours is None else ours
         return "".join(
-            title + "".join(f"{key} = {_as_toml(value)}\n" for key, value in table.items() if value is not None)
+            title + "".join(f"{_as_key(key)} = {_as_toml(value)}\n" for key, value in table.items())
             for title, table in tables.items()
             if table
         )
@@ -127,10 +133,14 @@ UNCHANGED = Target(name="unchanged", runtime="any runtime", optimise=False)
 """Changes nothing but the interface."""
 
 
+def _as_key(name: str) -> str:
+    return name if name.isascii() and name.isidentifier() else _as_toml(name)
+
+
 def _as_toml(value: Any) -> str:
     """JSON's strings, numbers, booleans and lists are TOML's too."""
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{_as_toml(key)} = {_as_toml(each)}" for key, each in value.items()) + "}"
+        return "{" + ", ".join(f"{_as_key(key)} = {_as_toml(each)}" for key, each in value.items()) + "}"
     if isinstance(value, tuple):
         return f"[{', '.join(map(_as_toml, value))}]"
     text = json.dumps(sorted(value) if isinstance(value, frozenset) else value, ensure_ascii=False)
@@ -139,7 +149,7 @@ def _as_toml(value: Any) -> str:
 
 def _changed(target: Target, changes: Mapping[str, Any]) -> Target:
     """Tables are merged, and anything else is replaced."""
-    given = {known(name, KEYS, "key"): value for name, value in changes.items()}
+    given = once_each(((known(name, KEYS, "key"), value) for name, value in changes.items()), "key")
     new = {key: checked(key, value) for key, value in given.items()}
     new |= {key: {**getattr(target, key), **new[key]} for key, table in given.items() if isinstance(table, Mapping)}
     return replace(target, **new)
@@ -147,7 +157,7 @@ def _changed(target: Target, changes: Mapping[str, Any]) -> Target:
 
 @cache
 def _built_in(name: str) -> Target:
-    return _from_profile(tomli.loads(BUILT_IN[name].read_text("utf-8")), name, None)
+    return replace(_from_profile(tomli.loads(BUILT_IN[name].read_text("utf-8")), name, None), base=name)
 
 
 def _from_file(path: Path) -> Target:
@@ -165,13 +175,13 @@ def _from_profile(profile: dict[str, Any], name: str, default_base: str | None) 
     version = next((value for key, value in profile.items() if key.lower() == "format"), None)
     if type(version) is int and version > FORMAT:
         raise UsageError(f"`format` is {version}, and this layoutopt reads {FORMAT}; upgrade layoutopt")
-    settings = {known(key, ["format", "base", *KEYS], "key"): value for key, value in profile.items()}
-    if len(settings) < len(profile):
-        raise UsageError("a key is given twice, in different letter case; keep one")
+    settings = once_each(((known(key, TOP_KEYS, "key"), value) for key, value in profile.items()), "key")
     if isinstance(settings.pop("format", None), str):
         raise UsageError(f"`format` is a number: write `format = {FORMAT}`, without the quotes")
-    if type(version) is not int or version != FORMAT:
-        raise UsageError(f"a profile needs the line `format = {FORMAT}`")
+    if type(version) is not int or version < 1:
+        raise UsageError(f"a profile needs the line `format = {FORMAT}`, above its first [table]")
+    if version == 1 and default_base:
+        settings = migrated(settings, {**vars(_built_in(default_base)), "operators": []})
     base = settings.pop("base", default_base)
     if base is not None and str(base).lower() not in BUILT_IN:
         raise UsageError(f"`base` is {base!r}; choose {', '.join(BUILT_IN)}")
