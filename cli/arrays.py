@@ -18,6 +18,10 @@ def read_arrays(entries: Iterable[str]) -> dict[str, Any]:
     return arrays
 
 
+def paths_of(entries: Iterable[str]) -> list[str]:
+    return [_split(entry)[1] for entry in entries]
+
+
 def _read_entry(entry: str) -> dict[str, Any]:
     name, path = _split(entry)
     content = _load(path)

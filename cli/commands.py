@@ -1,14 +1,13 @@
 """The commands and their flags."""
 
 import json
-import os
 import time
-from pathlib import Path
 from typing import Any
 
 import click
 
-from . import summaries
+from . import chips, summaries
+from .destinations import check_destinations
 from .options import (
     choice_options,
     deep_option,
@@ -22,21 +21,16 @@ from .quantising import quantising_options
 from .terminal import echo, progress, say, table
 
 DIFFERENT = 1
-TARGETS = """\b
-Which target? The wrong one can add Transposes.
-  onnx   onnxruntime on a CPU (the default)
-  nchw   channels-first back ends that run the graph as given
-  nhwc   channels-last hardware that maps our functions to its kernels
-  qnn    Qualcomm's QNN through onnxruntime
-"""
-RUNTIMES = """\b
+TARGETS = "\b\nWhich target? The wrong one can add Transposes.\n" + "".join(
+    f"  {name:6} {runtime}\n" for name, runtime in chips.TARGETS.items()
+)
+_OF_CHIPS = "\n  ".join(chips.RUNTIMES)
+RUNTIMES = f"""\b
 Runtimes to measure in:
   onnxruntime[:PROVIDER]             time
   openvino, mnn, opencv, tract       time; each needs the extra of its name
-  qnn:v73, qnn:v81                   cycles that Qualcomm's compiler estimates for SA8255, SA8797
-  qnn:sm8550, sm8650, sm8750, sm8850, x-elite, x-plus, x2-elite, soc=NUMBER
-                                     what that chip takes, with the cycles of the nearest above
-  "command:PROGRAM ARG... {model}"   the number on its last line; lower is better
+  {_OF_CHIPS}
+  "command:PROGRAM ARG... {{model}}"   the number on its last line; lower is better
 """
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 
@@ -67,7 +61,7 @@ def layoutopt_command() -> None:
 @click.option("--no-verify", is_flag=True, help="Do not compare the two models in onnxruntime.")
 @deep_option
 @click.option("--external-data", is_flag=True, help="Write the weights to OUTPUT.data.")
-@click.option("--force", is_flag=True, help="Allow writing over the input or its data.")
+@click.option("--force", is_flag=True, help="Allow writing over a file that this run reads.")
 @output_options
 def optimize(
     model: str,
@@ -87,14 +81,14 @@ def optimize(
     \b
     Examples:
       layoutopt optimize model.onnx out.onnx
-      layoutopt optimize model.onnx out.onnx --target qnn
-      layoutopt optimize model.onnx out.onnx --target qnn --quantise w8a16 --calibration samples.npz
+      layoutopt optimize model.onnx out.onnx --target {target}
+      layoutopt optimize model.onnx out.onnx --target {target} --quantise w8a16 --calibration samples.npz
       layoutopt optimize model.onnx out.onnx --measure openvino --save-profile best.toml
       layoutopt optimize model.onnx out.onnx --input-layout nchw:nhwc
       layoutopt optimize model.onnx out.onnx --input-shape image:1,3,224,224
     """
     start = time.perf_counter()
-    _check_destinations(model, output, [page, profile], force=force)
+    check_destinations((model,), output, [page, profile])
     with progress(quiet=quiet, verbose=verbose):
         import layoutopt
 
@@ -119,7 +113,7 @@ def explain(model: str, page: str | None, as_json: bool, quiet: bool, verbose: b
       layoutopt explain model.onnx
       layoutopt explain model.onnx --target nhwc --report report.html
     """
-    _check_destinations(model, None, [page], force=False)
+    check_destinations((model,), None, [page])
     with progress(quiet=quiet, verbose=verbose):
         import layoutopt
 
@@ -175,7 +169,7 @@ def measure(
 
     \b
     Examples:
-      layoutopt measure model.onnx --on qnn:sm8650 --report page.html
+      layoutopt measure model.onnx --on {runtime} --report page.html
       layoutopt measure model.onnx out.onnx --on openvino
       layoutopt measure model.onnx out.onnx --on "command:./on-board.sh {model}"
     """
@@ -187,7 +181,7 @@ def measure(
         elif not quiet:
             summaries.show_measurement(measurement)
 
-    _check_destinations(models[0], None, [page], force=False)
+    check_destinations(models, None, [page])
     try:
         with progress(quiet=quiet, verbose=verbose):
             measurement = layoutopt.measure(*models, html=page, **options)
@@ -213,21 +207,9 @@ def rules(operator: str | None) -> None:
     table([("operator", "family", "axes", "what follows the axes"), *layoutopt.list_rules(operator)], "<<<<")
 
 
-def _check_destinations(model: str, output: str | None, companions: list[str | None], *, force: bool) -> None:
-    """Saving checks all this too, but only after the work is done."""
-    for path in (Path(name) for name in (output, *companions) if name is not None):
-        if not path.parent.is_dir():
-            raise click.UsageError(f"the folder {path.parent} does not exist; create it first")
-        if path.is_dir():
-            raise click.UsageError(f"{path} is a folder; name a file inside it")
-    others = [model, output, f"{output}.data"] if output else [model]
-    for name in filter(None, companions):
-        if os.path.realpath(name) in map(os.path.realpath, others):
-            raise click.UsageError(f"{name} would be the same file as a model or another result; give it its own name")
-        others.append(name)
-    if output and not force and Path(output).exists() and Path(model).exists() and Path(output).samefile(model):
-        raise click.UsageError(f"{output} is the input; name another file, or pass --force")
-
-
 def _print_json(content: dict[str, Any]) -> None:
     echo(json.dumps(content, indent=2))
+
+
+for _command in layoutopt_command.commands.values():
+    _command.help = chips.with_a_chip(_command.help or "")

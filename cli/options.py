@@ -5,7 +5,9 @@ from typing import Any, TypeVar
 
 import click
 
-from .arrays import read_arrays
+from .arrays import paths_of, read_arrays
+from .chips import TARGETS
+from .destinations import DATA_FILES
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -27,6 +29,7 @@ def _shapes(context: click.Context, option: click.Parameter, entries: tuple[str,
 
 
 def _data(context: click.Context, option: click.Parameter, entries: tuple[str, ...]) -> dict[str, Any]:
+    context.meta[DATA_FILES] = paths_of(entries)
     return read_arrays(entries)
 
 
@@ -42,7 +45,7 @@ def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
 page_option = click.option("--report", "page", metavar="FILE.html", help="Also write the report as a page.")
 
 choice_options = together(
-    click.option("--target", metavar="NAME|FILE", help="onnx (default), nchw, nhwc, qnn, or a TOML profile."),
+    click.option("--target", metavar="NAME|FILE", help=f"{', '.join(TARGETS)}, or a TOML profile."),
     click.option(
         "--strategy",
         type=click.Choice(["optimal", "forward"], case_sensitive=False),

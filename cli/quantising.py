@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from .options import together
-from .terminal import say, table
+from .terminal import say, sentence, show_notes, table
 
 if TYPE_CHECKING:
     from layoutopt import Quantisation
@@ -30,8 +30,7 @@ quantising_options = together(
 
 
 def show_quantisation(quantisation: Quantisation) -> None:
-    summary = quantisation.summary()
-    say(f"{summary[:1].upper()}{summary[1:]}.", style="green")
+    say(f"{sentence(quantisation.summary())}.", style="green")
     table([("dB", "output"), *((f"{output.snr:.1f}", output.name) for output in quantisation.outputs)], "><")
     rows = [
         (
@@ -46,5 +45,4 @@ def show_quantisation(quantisation: Quantisation) -> None:
     ]
     if rows:
         table([("dB alone", "dB so far", "the layers that lose the most"), *rows], ">><")
-    for note in quantisation.notes:
-        say(f"Note: {note}", style="yellow")
+    show_notes(quantisation.notes)

@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import os
-import shlex
-import subprocess
-from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from .quantising import show_quantisation
-from .terminal import say, table
+from .terminal import say, sentence, show_notes, table
 
 if TYPE_CHECKING:
     from layoutopt import Measurement, Reading, Refusal, Report, Verification
 
 _MOST_GROUPS = 8
-_join = subprocess.list2cmdline if os.name == "nt" else shlex.join
 
 
 def _figures(report: Report) -> None:
@@ -27,7 +22,7 @@ def _figures(report: Report) -> None:
     say(f"Target {report.target}: {purpose}")
     for part in (_forms, _transposes) if report.check_with else (_transposes, _forms):
         part(report)
-    _notes(report.notes)
+    show_notes(report.notes)
 
 
 def _transposes(report: Report) -> None:
@@ -45,32 +40,17 @@ def _forms(report: Report) -> None:
             say("The profile expects no node on the CPU.")
 
 
-def _notes(notes: Iterable[str]) -> None:
-    for note in notes:
-        say(f"Note: {note}", style="yellow")
-
-
-def _sentence(text: str) -> str:
-    return text[:1].upper() + text[1:]
-
-
-def _hints(report: Report, label: str, most: int | None = None) -> None:
-    for hint in report.hints[:most]:
-        left = f"{hint.transposes} Transpose{'' if hint.transposes == 1 else 's'} ({hint.bytes:,} bytes)"
-        say(f"{label}{hint.change} would leave {left}, {hint.condition}.", style="cyan")
-
-
 def _verdict(verification: Verification) -> None:
     colour = {"good": "green", "doubtful": "yellow", "bad": "red"}[verification.mood]
-    say(_sentence(verification.summary()), style=colour)
-    _notes(verification.notes)
+    say(sentence(verification.summary()), style=colour)
+    show_notes(verification.notes)
 
 
 def show_result(report: Report, model: str, output: str, seconds: float) -> None:
     _figures(report)
     if contest := report.measurement:
         show_measurement(contest)
-        say(f"{_sentence(contest.summary())}.", style="yellow" if contest.keeps_the_original else "green")
+        say(f"{sentence(contest.summary())}.", style="yellow" if contest.keeps_the_original else "green")
     if report.verification is not None:
         _verdict(report.verification)
     else:
@@ -79,10 +59,11 @@ def show_result(report: Report, model: str, output: str, seconds: float) -> None
         show_quantisation(report.quantisation)
     say(f"Wrote {output} in {seconds:.1f} s.")
     if report.check_with and not contest:
-        command = ["layoutopt", "measure", model, output, "--on", report.check_with]
-        say(f"Nothing was compiled. This compiles both models: {_join(command)}", style="cyan")
-    _hints(report, "Hint: ", most=1)
-    if not report.hints and not contest and report.after.net_transposes:
+        import layoutopt
+
+        command = " ".join(map(layoutopt.quoted, ["layoutopt", "measure", model, output, "--on", report.check_with]))
+        say(f"Nothing was compiled. This compiles both models: {command}", style="cyan")
+    if not contest and report.after.net_transposes:
         say("`layoutopt explain` says why the others stay, and what would help.")
 
 
@@ -109,7 +90,9 @@ def show_explanation(report: Report) -> None:
         if report.hints
         else "Neither another target nor the layout of an input or output named above leaves less."
     )
-    _hints(report, "  ")
+    for hint in report.hints:
+        left = f"{hint.transposes} Transpose{'' if hint.transposes == 1 else 's'} ({hint.bytes:,} bytes)"
+        say(f"  {hint.change} would leave {left}, {hint.condition}.", style="cyan")
 
 
 def show_measurement(measurement: Measurement) -> None:
@@ -135,7 +118,7 @@ def show_measurement(measurement: Measurement) -> None:
     for row in measurement.shown:
         _refused(f"On the CPU in {row.name}:", row.refused_by_kind())
         _dearest(row)
-    _notes(measurement.notes)
+    show_notes(measurement.notes)
 
 
 def _refused(title: str, groups: list[list[Refusal]]) -> None:

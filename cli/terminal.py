@@ -9,7 +9,7 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -49,6 +49,15 @@ def _show(content: RenderableType, *, err: bool = False, soft_wrap: bool = False
 
 def say(text: str = "", *, err: bool = False, style: str = "") -> None:
     _show(_text(text, style), err=err, soft_wrap=True)
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def show_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        say(f"Note: {note}", style="yellow")
 
 
 def echo(text: str, *, err: bool = False) -> None:

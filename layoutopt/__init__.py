@@ -21,6 +21,7 @@ from layoutopt.errors import (
     UsageError,
     printable,
 )
+from layoutopt.interface.quoting import quoted
 from layoutopt.report.measurement import Measurement, Reading
 from layoutopt.report.nodes import Refusal
 from layoutopt.report.quantisation import Quantisation
@@ -60,6 +61,7 @@ __all__ = [
     "optimize",
     "pointwise",
     "printable",
+    "quoted",
     "reduction",
     "register_rule",
     "verify",

@@ -19,9 +19,10 @@ from layoutopt.errors import MismatchError, UsageError
 from layoutopt.files import Draft, ModelLike, Source
 from layoutopt.graph.model import Array
 from layoutopt.hints import find_hints
+from layoutopt.inputs import other_inputs
 from layoutopt.interface import Interface, Layouts, describe
 from layoutopt.passes.validity import blaming_invalid
-from layoutopt.pipeline import Options, Outcome
+from layoutopt.pipeline import Options
 from layoutopt.quantising.quantiser import quantiser_for
 from layoutopt.quantising.samples import Calibration
 from layoutopt.report.measurement import Measurement
@@ -32,8 +33,6 @@ from layoutopt.targets.target import UNCHANGED, Target, TargetLike
 from layoutopt.verification import Settings, Verification, compare
 
 log = logging.getLogger(__name__)
-HINT_BUDGET = 2000
-"""`optimize` solves again, to find a hint, for about this many nodes in all. `explain` tries everything."""
 
 
 def optimize(
@@ -67,7 +66,7 @@ def optimize(
     if measure is None and effort is not None:
         raise UsageError("--effort bounds the time for measuring; pass --measure RUNTIME too, or drop it")
     runtime = None if measure is None else find_runtime(measure)
-    source = _load(model)
+    source = _load(model, other_inputs(target, calibration, measure))
     interface = describe(source.proto, input_layouts, output_layouts, input_shapes, input_data, fix_shapes)
     check = partial(_check, Settings(interface, deep=deep) if verify else None)
     with quantiser_for(source, interface, quantise, calibration, min_snr) as quantiser:
@@ -82,7 +81,7 @@ def optimize(
             result, verification = Result(source, decision.options, decision.outcome), decision.verification
             result.report, quantised = replace(result.report, measurement=decision.contest), decision.quantised
         else:
-            result, quantised = _solve(source, choices[0], hint_budget=HINT_BUDGET), None
+            result, quantised = _solve(source, choices[0]), None
             verification = check(result._draft)
         if verification is not None and not verification.agree:
             raise MismatchError(f"{verification.summary()}; nothing was written, and this is a bug worth reporting")
@@ -111,9 +110,9 @@ def explain(
 ) -> Report:
     """Say why each Transpose would remain after `optimize`, and what would help. `html` also gets it as a page."""
     start = time.perf_counter()
-    source = _load(model)
+    source = _load(model, other_inputs(target))
     interface = describe(source.proto, input_layouts, output_layouts, input_shapes, input_data, fix_shapes)
-    result = _solve(source, _options(interface, target, strategy, inline), hint_budget=None)
+    result = _solve(source, _options(interface, target, strategy, inline), with_hints=True)
     result.report = replace(result.report, seconds=time.perf_counter() - start)
     if html is not None:
         result.save_report(html)
@@ -163,7 +162,7 @@ def measure(
     clock, runtime, subjects = Effort(effort), find_runtime(on), list[Subject]()
     for model in [model for given in models for model in (given if isinstance(given, list | tuple) else [given])]:
         name = os.fspath(model) if isinstance(model, str | os.PathLike) else f"model {len(subjects) + 1}"
-        source = _load(model)
+        source = _load(model, other_inputs(runtime=on))
         subjects.append(Subject(name, source, describe(source.proto, None, None, input_shapes, input_data)))
     if not subjects:
         raise UsageError("there is no model to measure; pass one or more")
@@ -178,9 +177,9 @@ def measure(
     return measurement
 
 
-def _load(model: ModelLike) -> Source:
+def _load(model: ModelLike, others: frozenset[Path] = frozenset()) -> Source:
     log.info("loading the model")
-    source = files.load(model)
+    source = replace(files.load(model), other_inputs=others)
     add_definitions(source.proto)
     return source
 
@@ -194,13 +193,13 @@ def _options(interface: Interface, target: TargetLike | None, strategy: Strategy
     return Options(Target.load(loaded, inline=True) if inline else loaded, strategy, interface)
 
 
-def _solve(source: Source, options: Options, hint_budget: int | None) -> Result:
+def _solve(source: Source, options: Options, *, with_hints: bool = False) -> Result:
     with blaming_invalid(source):
         with _collector_paused():
             outcome = pipeline.run(source, options)
             result = Result(source, options, outcome)
-        attempts = None if hint_budget is None else _attempts_within(hint_budget, outcome)
-        result.report = replace(result.report, hints=tuple(find_hints(source, options, outcome, attempts)))
+        if with_hints:
+            result.report = replace(result.report, hints=tuple(find_hints(source, options, outcome)))
     return result
 
 
@@ -209,14 +208,6 @@ def _check(settings: Settings | None, draft: Draft) -> Verification | None:
         return None
     with draft.as_source() as optimised:
         return compare(draft.source, optimised, settings)
-
-
-def _attempts_within(budget: int, outcome: Outcome) -> int:
-    """A node with many inputs or layouts counts as several. One attempt is worth a few budgets."""
-    size = sum(max(1, 2 * (len(node.inputs) - 4)) for node in outcome.graph.main.all_nodes())
-    size = max(size, outcome.layouts_tried // 4)
-    attempts = max(budget // max(1, size), int(size <= 4 * budget))
-    return attempts if outcome.optimal else min(attempts, 1)
 
 
 @contextmanager

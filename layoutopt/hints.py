@@ -31,30 +31,29 @@ class _Idea(NamedTuple):
     options: Options
 
 
-def find_hints(source: Source, options: Options, outcome: Outcome, attempts: int | None = None) -> list[Hint]:
-    """The best first. `attempts` bounds how often the model is solved again; the most promising ideas go first."""
+def find_hints(source: Source, options: Options, outcome: Outcome) -> list[Hint]:
+    """The best first."""
     hints, now = [], outcome.after.net_bytes
-    for idea in islice(_ideas(source, options, outcome), attempts) if now else ():
+    for idea in _ideas(source, options, outcome) if now else ():
         with suppress(LayoutoptError):
             left = pipeline.run(source, idea.options).after
             hints.append(Hint(idea.change, idea.condition, left.net_transposes, left.net_bytes))
     return sorted((hint for hint in hints if hint.bytes < now), key=lambda hint: hint.bytes)
 
 
-def _ideas(source: Source, options: Options, outcome: Outcome) -> Iterator[_Idea]:
+def _ideas(source: Source, options: Options, outcome: Outcome) -> list[_Idea]:
     blame: Counter[Suspect] = Counter()
     for suspect in outcome.suspects:
         blame[suspect._replace(bytes=0)] += suspect.bytes
     remedies = filter(None, (_remove(suspect, source, options) for suspect, _ in blame.most_common()))
     changes = list(islice(_distinct(remedies), MAX_SUSPECTS))
-    # A target for another kind of runtime is no help, and `nhwc` and `qnn` are a kind each.
+    # A target for another kind of runtime is no help, and each channels-last one is a kind of its own.
     others = [t for t in map(Target.load, ("nchw", "onnx")) if t != options.target and t.kind == options.target.kind]
     targets = [_Idea(f"--target {t.name}", f"for {t.runtime}", replace(options, target=t)) for t in others]
     if outcome.graph.functions and not options.target.channels_last:
         inlining = replace(options, target=replace(options.target, inline=True))
         changes.append(_Idea("--inline", "if the model may lose its functions", inlining))
-    explains_most = 2 * blame.total() >= outcome.after.net_bytes
-    yield from changes + targets if explains_most else targets + changes
+    return changes + targets
 
 
 def _distinct(ideas: Iterable[_Idea]) -> Iterator[_Idea]:

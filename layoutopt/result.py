@@ -62,7 +62,7 @@ class Result:
         """Write the model, and with it the `report` as a page and the target as a `profile`: all of them or none.
 
         Weights go to `<path>.data` with `external_data`, if the input had external data, or above 2 GB. Writing over
-        the input takes `force`.
+        a file that the run has read takes `force`.
         """
         wanted = [(report, self._page), (profile, self.target.to_profile)]
         companions = [(Path(name), make().encode()) for name, make in wanted if name is not None]
@@ -73,9 +73,9 @@ class Result:
         """Write the report as one HTML page that needs nothing else."""
         self._save_text(Path(path), self._page())
 
-    def save_profile(self, path: PathLike) -> None:
-        """Write `target` as a profile."""
-        self._save_text(Path(path), self.target.to_profile())
+    def save_profile(self, path: PathLike, *, force: bool = False) -> None:
+        """Write `target` as a profile. Writing over the profile that the run has read takes `force`."""
+        self._save_text(Path(path), self.target.to_profile(), force)
 
     def _quantise(self, draft: Draft, quantisation: Quantisation) -> None:
         """The figures and the drawing stay those of the float graph, whose growth no longer matters."""
@@ -85,8 +85,8 @@ class Result:
         self._draft = draft
         self.report = replace(self.report, notes=notes, file_bytes=file_bytes, quantisation=quantisation)
 
-    def _save_text(self, path: Path, text: str) -> None:
-        files.check_companions([path], self._draft.source)
+    def _save_text(self, path: Path, text: str, force: bool = False) -> None:
+        files.check_companions([path], self._draft.source, force=force)
         files.write_atomically(path, text.encode())
 
     def _page(self) -> str:

@@ -259,3 +259,22 @@ def test_a_closed_pipe_is_not_taken_for_a_mismatch():
     done = subprocess.run([*COMMAND, "verify", SAMPLE, SAMPLE], stdout=writer, stderr=subprocess.PIPE, check=False)
     os.close(writer)
     assert (done.returncode, done.stderr) == (0, b"")
+
+
+@pytest.mark.parametrize("module", ["click", "numpy", "onnxruntime"])
+def test_ctrl_c_during_an_import_gives_one_line(module, tmp_path):
+    script = f"""
+import signal, sys
+class Finder:
+    def find_spec(self, name, *others):
+        if name == {module!r}:
+            try:
+                signal.raise_signal(signal.SIGINT)
+            except KeyboardInterrupt:
+                raise SystemError("as a compiled library would")
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.meta_path.insert(0, Finder())
+{COMMAND[-1]}"""
+    done = subprocess.run([*COMMAND[:-1], script, "optimize", SAMPLE, "out.onnx"], capture_output=True, cwd=tmp_path)
+    assert (done.returncode, done.stderr.split(b";")[0]) == (130, b"layoutopt: interrupted")
+    assert not list(tmp_path.iterdir())

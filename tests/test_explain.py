@@ -114,10 +114,12 @@ def test_a_profile_named_like_a_built_in_gets_the_hint_for_that():
     assert "--target nchw" in [hint.change for hint in report.hints]
 
 
-def test_optimize_ends_with_the_best_hint(tmp_path, capsys):
+def test_optimize_leaves_hints_to_explain(tmp_path, capsys):
     assert run(["optimize", str(SAMPLES / "channels_last.onnx"), str(tmp_path / "out.onnx")]) == 0
     last = capsys.readouterr().out.splitlines()[-1]
-    assert last.startswith("Hint: --input-layout image:nhwc:nchw would leave 0 Transposes")
+    assert last.startswith("`layoutopt explain` says why")
+    assert run(["explain", str(SAMPLES / "channels_last.onnx")]) == 0
+    assert "--input-layout image:nhwc:nchw would leave 0 Transposes" in capsys.readouterr().out
 
 
 def test_no_hint_where_nothing_remains():

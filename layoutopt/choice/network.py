@@ -120,10 +120,6 @@ class Network:
         labelled = [*zip(way.inputs, node.inputs, strict=False), *zip(way.outputs, node.outputs, strict=False)]
         return all(self.views.can_move(value) for labels, value in labelled if value and labels is not None)
 
-    @property
-    def layouts_tried(self) -> int:
-        return sum(space.layouts_tried for space in self._spaces.values())
-
     def maker(self, root: Value) -> tuple[Decision, int] | None:
         node = root.producer
         return (self.decision(node), len(node.inputs) + node.outputs.index(root)) if node else None

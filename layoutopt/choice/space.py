@@ -76,10 +76,6 @@ class Space:
             return None
         return self._candidate(frame, tuple(Piece(labels[axis]) for axis in vector))
 
-    @property
-    def layouts_tried(self) -> int:
-        return len(self._candidates)
-
     def allows(self, frame: Frame, layout: Layout) -> bool:
         if not legality.is_safe(self._node.op_type, frame, layout, self.original.frame, self._target):
             return False

@@ -7,6 +7,8 @@ from pathlib import Path
 from layoutopt.errors import OutputError
 from layoutopt.files.source import Source
 
+_OR_FORCE = "choose another name, or pass --force to write over it"
+
 
 def data_path(path: Path) -> Path:
     return path.with_name(path.name + ".data")
@@ -25,15 +27,18 @@ def check_destination(
         written.append(data_path(path))
     if not force:
         for file in written:
-            _check_not_an_input(file, source, "choose another name, or pass --force to write over it")
+            _check_not_the_model(file, source, _OR_FORCE)
+            _check_no_other_input(file, source, _OR_FORCE)
 
 
-def check_companions(paths: Sequence[Path], source: Source, model: Path | None = None) -> None:
-    """Files that tell of a model may replace neither it, nor the input, nor each other."""
+def check_companions(paths: Sequence[Path], source: Source, model: Path | None = None, *, force: bool = False) -> None:
+    """Files that tell of a model may replace neither it, nor the original, nor each other."""
     taken = {os.path.realpath(path) for path in ((model, data_path(model)) if model else ())}
     for path in paths:
         check_writable(path)
-        _check_not_an_input(path, source, "choose another name")
+        _check_not_the_model(path, source, "choose another name")
+        if not force:
+            _check_no_other_input(path, source, _OR_FORCE if model else "choose another name")
         if os.path.realpath(path) in taken:
             raise OutputError(f"two results would be the same file, {str(path)!r}; name each its own")
         taken.add(os.path.realpath(path))
@@ -70,7 +75,12 @@ def _check_data_can_lie_beside(path: Path) -> None:
         raise OutputError(f"{str(path)!r} is not UTF-8, as a data file's name must be; choose another name") from None
 
 
-def _check_not_an_input(path: Path, source: Source, advice: str) -> None:
+def _check_no_other_input(path: Path, source: Source, advice: str) -> None:
+    if any(_same_file(path, file) for file in source.other_inputs):
+        raise OutputError(f"{str(path)!r} is an input of this run; {advice}")
+
+
+def _check_not_the_model(path: Path, source: Source, advice: str) -> None:
     if source.path and _same_file(path, source.path):
         raise OutputError(f"{str(path)!r} is the input; {advice}")
     if any(_same_file(path, file) for file in source.data_files):
@@ -80,5 +90,5 @@ def _check_not_an_input(path: Path, source: Source, advice: str) -> None:
 def _same_file(first: Path, second: Path) -> bool:
     try:
         return first.samefile(second)
-    except OSError:
+    except (OSError, ValueError):
         return False

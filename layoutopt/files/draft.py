@@ -62,7 +62,7 @@ class Draft:
         """
         path = Path(path)
         check_destination(path, self.source, force=force)
-        check_companions([companion for companion, _ in companions], self.source, path)
+        check_companions([companion for companion, _ in companions], self.source, path, force=force)
         if not (external_data or self.source.data_files or self._pending_bytes() > writing.MAX_MODEL_BYTES):
             with suppress(writing.TooLargeError):
                 data = writing.serialize(self.to_model(), path)

@@ -17,6 +17,8 @@ class Source:
     """What the data's locations are relative to, if not the model's own folder."""
     file_bytes: int | None = None
     """Of the model's file and its data files, as they were read."""
+    other_inputs: frozenset[Path] = frozenset()
+    """What else the run reads, such as a profile or samples."""
 
     @property
     def folder(self) -> Path | None:

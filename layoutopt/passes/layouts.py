@@ -83,9 +83,7 @@ def _fused(work: Work) -> set[Node]:
 
 def plan_for(work: Work, is_wary: bool = False) -> Plan:
     options = work.options
-    plan = choose(Network(work.graph, options.target, options.rules, _fused(work), is_wary), options.strategy)
-    work.tally.layouts_tried += plan.network.layouts_tried
-    return plan
+    return choose(Network(work.graph, options.target, options.rules, _fused(work), is_wary), options.strategy)
 
 
 def _choose_and_rebuild(work: Work, is_wary: bool) -> bool:

@@ -55,8 +55,6 @@ class Tally:
     implied: tuple[int, int] = (0, 0)
     """The count and bytes of the wrappers that the original lacks, and that a channels-last runtime would add to it."""
     optimal: bool = True
-    layouts_tried: int = 0
-    """A measure of the work done that is the same on every machine."""
     remaining: list[Remaining] = field(default_factory=list)
     suspects: list[Suspect] = field(default_factory=list)
     """Inputs, outputs and unknown operators that a remaining Transpose is due to."""
