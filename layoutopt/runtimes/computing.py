@@ -1,7 +1,7 @@
 """What a chip computes for a model, in one call."""
 
-from collections.abc import Iterable
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,12 +32,29 @@ def compute(
     seconds: float = PATIENCE_SECONDS,
 ) -> Computed:
     """Compiles once, in a child process. Raises RunFailure, or UsageError if the runtime cannot start."""
-    model = Draft.of(Source(model)) if isinstance(model, onnx.ModelProto) else model
-    with scratch_folder() as folder, closing((worker := Worker(runtime, folder, seconds)).child):
-        path = model.absolute() if isinstance(model, Path) else folder / "model.onnx"
-        if isinstance(model, Draft):
-            model.save_for_now(path)
-        workload = Workload(path, folder, {}, [], needs_cost=with_cost)
-        offload = worker.load(workload).offload
-        cost = worker.cost(workload) if with_cost and not (offload and not offload.partitions) else None
-        return Computed([worker.compute(workload, each) for each in feeds], offload, cost)
+    with computer(runtime, with_cost=with_cost, seconds=seconds) as run:
+        return run(model, feeds)
+
+
+@contextmanager
+def computer(
+    runtime: Runtime, *, with_cost: bool = False, seconds: float = PATIENCE_SECONDS
+) -> Iterator[Callable[[onnx.ModelProto | Draft | Path, Iterable[dict[str, Any]]], Computed]]:
+    """`compute` for many models, which then share one child."""
+
+    def run(model: onnx.ModelProto | Draft | Path, feeds: Iterable[dict[str, Any]]) -> Computed:
+        model = Draft.of(Source(model)) if isinstance(model, onnx.ModelProto) else model
+        with scratch_folder() as folder:
+            path = model.absolute() if isinstance(model, Path) else folder / "model.onnx"
+            if isinstance(model, Draft):
+                model.save_for_now(path)
+            workload = Workload(path, folder, {}, [], needs_cost=with_cost)
+            try:
+                offload = worker.load(workload).offload
+                cost = worker.cost(workload) if with_cost and not (offload and not offload.partitions) else None
+                return Computed([worker.compute(workload, each) for each in feeds], offload, cost)
+            finally:
+                worker.drop(workload)
+
+    with scratch_folder() as home, closing((worker := Worker(runtime, home, seconds)).child):
+        yield run
