@@ -7,12 +7,10 @@ from layoutopt.engine import Stage
 from layoutopt.files import Source
 from layoutopt.graph.model import Graph
 from layoutopt.graph.origins import trace_new_nodes
-from layoutopt.graph.reading import read
-from layoutopt.graph.tidying import drop_unread
 from layoutopt.passes.counting import count_after, count_before, give_reasons
 from layoutopt.passes.folding import fold_all_constants, fold_transposed_constants
 from layoutopt.passes.functions import open_functions, open_our_functions, open_our_operators
-from layoutopt.passes.interface import change_layouts, fix_inputs, fix_outputs, restore_names
+from layoutopt.passes.interface import change_layouts, first_graph, fix_outputs, restore_names
 from layoutopt.passes.layouts import cancel_as_the_runtime_does, choose_layouts, choose_with_groups
 from layoutopt.passes.limits import note_breaches, note_obstacles, refuse_forbidden
 from layoutopt.passes.loops import turn_loop_states
@@ -85,10 +83,6 @@ def read_graph(source: Source, options: Options) -> Graph:
 
 def _start(source: Source, options: Options) -> Work:
     log.info("reading the graph")
-    work = Work(read(source), options)
-    work.graph.samples = options.interface.sample_shapes
-    if options.interface.fix_shapes:
-        fix_inputs(work.graph)
-    drop_unread(work.graph, constants_only=True)
+    work = Work(first_graph(source, options.interface), options)
     work.establish(Fact.ALL)
     return work

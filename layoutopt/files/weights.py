@@ -146,7 +146,7 @@ class Weight:
 
 
 def _tensor_of(array: NDArray[Any]) -> TensorProto:
-    if array.dtype == np.int64 and array.nbytes < SMALL_BYTES:  # Rockchip's compiler crashes on pads in raw_data.
+    if array.dtype == np.int64 and array.nbytes < SMALL_BYTES:  # One NPU's compiler crashes on pads in raw_data.
         return TensorProto(data_type=TensorProto.INT64, dims=array.shape, int64_data=array.ravel().tolist())
     return numpy_helper.from_array(array)
 

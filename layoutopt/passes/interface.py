@@ -8,9 +8,12 @@ from layoutopt.algebra import orders
 from layoutopt.algebra.orders import PermuteVector
 from layoutopt.algebra.sizes import Size, fixed
 from layoutopt.errors import UsageError
-from layoutopt.files import Weight
+from layoutopt.files import Source, Weight
 from layoutopt.graph.attributes import NO_ATTRIBUTES
 from layoutopt.graph.model import Graph, Node, Value
+from layoutopt.graph.reading import read
+from layoutopt.graph.tidying import drop_unread
+from layoutopt.interface import Interface
 from layoutopt.passes.runner import Work
 
 
@@ -19,9 +22,14 @@ def _working_name(name: str) -> str:
     return f"{name}__relaid"
 
 
-def fix_inputs(graph: Graph) -> None:
-    """Makes the sample sizes the inputs' own."""
-    graph.main.inputs = [(value, _sized(info, graph.samples.get(info.name))) for value, info in graph.main.inputs]
+def first_graph(source: Source, interface: Interface) -> Graph:
+    """The model as it came, at the sample sizes. With `fix_shapes`, those become the inputs' own."""
+    graph = read(source)
+    graph.samples = interface.sample_shapes
+    if interface.fix_shapes:
+        graph.main.inputs = [(value, _sized(info, graph.samples.get(info.name))) for value, info in graph.main.inputs]
+    drop_unread(graph, constants_only=True)
+    return graph
 
 
 def fix_outputs(work: Work) -> None:

@@ -14,9 +14,8 @@ from layoutopt.choice.plan import Plan
 from layoutopt.choice.prices import bytes_moved
 from layoutopt.choice.wrappers import channels_first, is_passable
 from layoutopt.graph.model import RESHAPES, Graph, Node, Value
-from layoutopt.graph.reading import read
-from layoutopt.graph.tidying import drop_unread
 from layoutopt.laws.fusion import in_group_norms
+from layoutopt.passes.interface import first_graph
 from layoutopt.passes.runner import Fact, Outline, Work
 from layoutopt.passes.wrappers import to_wrap
 from layoutopt.rebuilding import UnspellableError, rebuild
@@ -38,10 +37,8 @@ def leave_wrappers_to_the_runtime(work: Work) -> None:
     work.spoil(Fact.ALL)
     work.establish(Fact.ALL)
     if _has_gained_nothing(work):
-        samples, work.graph = work.graph.samples, read(work.graph.source)
-        work.graph.samples = samples
+        work.graph = first_graph(work.graph.source, work.options.interface)
         work.tally.forms.clear()
-        drop_unread(work.graph, constants_only=True)
         work.spoil(Fact.ALL)
         work.establish(Fact.ALL)
     _unmark(work.graph, work.outline)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto
 
-from layoutopt.domains.ops.schemas import refusal, schema_of
+from layoutopt.domains.ops.schemas import fitting_schema, refusal
 
 Attributes = Mapping[str, Any]
 
@@ -26,7 +26,7 @@ class _Fault(Exception):
 
 def check_call(op_type: str, name: str, attributes: Attributes, operands: Sequence[Operand]) -> None:
     """Raises ModelError with the node's name and the offending value. Attributes with defaults may be absent."""
-    schema = schema_of(op_type, name, attributes, len(operands))
+    schema = fitting_schema(op_type, name, attributes, len(operands))
     try:
         for (label, allowed), operand in zip(schema.inputs.items(), operands, strict=True):
             _check_type(label, operand.dtype, allowed)

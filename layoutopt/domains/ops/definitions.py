@@ -7,7 +7,7 @@ from onnx import helper
 
 from layoutopt.domains.ops.bodies import ARGMAX_WITH_FLATTEN, BODIES
 from layoutopt.domains.ops.builders import DOMAIN, VERSION, make_attribute
-from layoutopt.domains.ops.schemas import SCHEMAS, refusal, schema_of
+from layoutopt.domains.ops.schemas import SCHEMAS, fitting_schema, refusal
 from layoutopt.errors import ModelError
 from layoutopt.files.protos import FIRST_IR_WITH_FUNCTIONS, nested_nodes, subgraphs
 
@@ -64,7 +64,7 @@ def _check_domain_version(importer: onnx.ModelProto | onnx.FunctionProto) -> Non
 
 
 def _check_form(call: onnx.NodeProto) -> None:
-    schema_of(call.op_type, _label(call), [attribute.name for attribute in call.attribute], len(call.input))
+    fitting_schema(call.op_type, _label(call), [attribute.name for attribute in call.attribute], len(call.input))
     if len(call.output) != 1:
         raise refusal(call.op_type, _label(call), f"it has {len(call.output)} outputs; give it one")
 

@@ -42,7 +42,7 @@ def refusal(op_type: str, name: str, problem: str) -> ModelError:
     return ModelError(f"{op_type} node {name!r}: {problem}")
 
 
-def schema_of(op_type: str, name: str, attributes: Collection[str], input_count: int) -> Schema:
+def fitting_schema(op_type: str, name: str, attributes: Collection[str], input_count: int) -> Schema:
     """The schema of a call, which must fit it."""
     if op_type not in SCHEMAS:
         raise refusal(op_type, name, f"{DOMAIN} has no such operator; use one of {', '.join(SCHEMAS)}")

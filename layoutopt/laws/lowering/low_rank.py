@@ -15,6 +15,7 @@ from layoutopt.rules.frames import Frame, Piece
 from layoutopt.rules.parameters import ParameterEditor
 from layoutopt.rules.registry import RULES, signatures
 from layoutopt.rules.signature import FirstOf, Signature, letters
+from layoutopt.rules.support import rank_of
 
 NPU_RANK, _LARGEST_REGION = 4, 64
 _LIMIT = Form("rank_limit", "a node of too high a rank with axes merged, or a Transpose in steps", is_required=True)
@@ -50,7 +51,7 @@ def rank_limit(m: Match, op: Sketch) -> Replacement:
 )
 def low_rank(m: Match, op: Sketch) -> Replacement:
     """Even two Transposes cost far less than one Reshape of rank 5 that has several batches."""
-    require(is_above(m.root, NPU_RANK), _lies_between_reshapes(m.root, m.index))
+    require(rank_of(m.root) > NPU_RANK, _lies_between_reshapes(m.root, m.index))
     require(not borders_quantisers([m.root], m.index) or rounded_alike(m.root, m.index.only_reader(m.root.result)))
     return _lowered(m, op, NPU_RANK, most_steps=2)
 
@@ -86,13 +87,9 @@ def _limit(m: Match) -> int:
     return proven(m.limits.support.highest_rank(m.root))
 
 
-def is_above(node: Node, max_rank: int) -> bool:
-    return any(value and len(value.shape or ()) > max_rank for value in (*node.inputs, *node.outputs))
-
-
 def _lowered(m: Match, op: Sketch, max_rank: int, most_steps: int | None = None) -> Replacement:
     node, result = m.root, m.root.result
-    require(is_above(node, max_rank), not all(reader.is_a("Shape") for reader in m.index.readers[result] or [node]))
+    require(rank_of(node) > max_rank, not all(reader.is_a("Shape") for reader in m.index.readers[result] or [node]))
     if result.numbers is not None:
         require(rank(result) <= max_rank)
         return op.constant(result.numbers, "known")
