@@ -8,10 +8,13 @@ from typing import NamedTuple
 import kit
 import numpy as np
 import onnx
+import sampling
 from onnx import numpy_helper
 
 import layoutopt
 from layoutopt.rules.registry import RULES
+
+ONE_IN = 5
 
 
 class Case(NamedTuple):
@@ -59,7 +62,7 @@ def cases():
         warnings.simplefilter("ignore")
         collected = collect_testcases(None)
     passing = []
-    for found in collected:
+    for found in (each for each in collected if sampling.is_drawn(each.name, ONE_IN)):
         inputs, outputs = found.data_sets[0]
         feeds = {value.name: _plain(data) for value, data in zip(found.model.graph.input, inputs, strict=False)}
         case = Case(found.name, found.model, feeds, list(map(_plain, outputs)), found.rtol, max(found.atol, 1e-6))

@@ -1,9 +1,27 @@
 from unittest import mock
 
 import pytest
+import sampling
 
 from layoutopt.errors import UsageError
 from layoutopt.rules.registry import RULES
+
+
+def pytest_addoption(parser):
+    parser.addoption("--exhaustive", action="store_true", help="run every mutant and case, not a sample of them")
+
+
+def pytest_configure(config):
+    sampling.is_on = not config.getoption("exhaustive")
+    config.addinivalue_line("markers", "one_in(n): without --exhaustive, only one in n of these cases runs")
+
+
+def pytest_collection_modifyitems(config, items):
+    """A case that is asked for by its name always runs."""
+    if config.getoption("keyword") or any("::" in argument for argument in config.args):
+        return
+    marks = {item: item.get_closest_marker("one_in") for item in items}
+    items[:] = [item for item, mark in marks.items() if not mark or sampling.is_drawn(item.name, *mark.args)]
 
 
 @pytest.fixture(autouse=True)

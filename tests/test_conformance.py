@@ -3,7 +3,8 @@ from collections import defaultdict
 import kit
 import onnx
 import pytest
-from conformance import cases, reversed_axes, runs, transposed, transposes_left, with_constant_parameters
+from conformance import ONE_IN, cases, reversed_axes, runs, transposed, transposes_left, with_constant_parameters
+from sampling import scaled
 
 import layoutopt
 from layoutopt import Target
@@ -40,7 +41,7 @@ def test_no_case_of_the_onnx_suite_comes_out_wrong(way):
         except Exception as error:
             if runs(case):  # onnxruntime refuses a few parameters as constants that it takes at run time
                 wrong[case.name] = f"{type(error).__name__}: {error}"[:300]
-    assert len(wrapped) > 250
+    assert len(wrapped) > scaled(250, ONE_IN)
     assert not wrong
 
 
@@ -51,7 +52,7 @@ def test_pointwise_cases_lose_all_their_transposes():
     ]
     wrapped = [transposed(case, reversed_axes) for case in alike if "training" not in case.name]
     any_prelu = Target.load("nchw", forms={"channels_last_prelu": True})
-    assert len(wrapped) > 100
+    assert len(wrapped) > scaled(100, ONE_IN)
     assert [case.name for case in wrapped if case and transposes_left(case, any_prelu)] == []
 
 
@@ -80,4 +81,4 @@ def test_no_case_of_the_onnx_suite_is_lowered_wrongly(limit):
         except Exception as error:
             wrong[case.name] = f"{type(error).__name__}: {error}"[:300]
     assert not wrong
-    assert lowered > 50
+    assert lowered > scaled(50, ONE_IN)

@@ -79,6 +79,7 @@ def test_more_adds_in_a_row_than_python_has_frames():
     assert layoutopt.optimize(model, target="qnn").report.after.net_transposes == 0
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize(("target", "batch"), [("onnx", "N"), ("qnn", 1)])
 @pytest.mark.parametrize("link", LINKS)
 def test_a_long_run_of_one_kind(link, target, batch, tmp_path):

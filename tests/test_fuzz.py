@@ -8,6 +8,7 @@ import onnx
 import pytest
 from kit import SAMPLES, TARGETS, assert_same, draw_feeds, run
 from onnx import helper, numpy_helper
+from sampling import scaled
 
 import layoutopt
 
@@ -142,9 +143,9 @@ def outcome(damage, seed, folder):
 @pytest.mark.parametrize("damage", [damage_bytes, damage_graph])
 def test_a_damaged_sample_is_verified_or_refused(damage, tmp_path):
     outcomes = Counter()
-    for seed in range(100):
+    for seed in range(scaled(100, 3)):
         try:
             outcomes[outcome(damage, seed, tmp_path)] += 1
         except Exception as error:
             raise AssertionError(f"with seed {seed}") from error
-    assert min(outcomes["the same values"], outcomes["refused"]) >= 15, outcomes
+    assert min(outcomes["the same values"], outcomes["refused"]) >= scaled(15, 3), outcomes

@@ -5,6 +5,7 @@ import numpy as np
 import onnx
 import pytest
 from kit import assert_same, draw_feeds, operators, session
+from sampling import is_drawn
 
 import layoutopt
 from layoutopt import pipeline
@@ -87,6 +88,8 @@ def test_a_mutant_is_left_alone_or_gives_the_same_values(law, text, monkeypatch)
     target = example.target(law)
     most_work = heavy_nodes(rewritten(example.model(), law, target, monkeypatch))
     for what, mutant in examples.mutants(example):
+        if valid > 5 and not is_drawn(f"{text} {what}", 8):
+            continue
         model, runs = runs_of(mutant)
         valid += bool(runs)
         try:
