@@ -37,9 +37,9 @@ class Staging:
             os.fsync(stream.fileno())
         return path
 
-    def copy(self, original: Path) -> Path:
+    def copy(self, original: Path, folder: Path | None = None) -> Path:
         with original.open("rb") as stream:
-            return self.write(iter(lambda: stream.read(1 << 22), b""), original.parent)
+            return self.write(iter(lambda: stream.read(1 << 22), b""), folder or original.parent)
 
     def add_companion(self, path: Path, data: bytes) -> None:
         final = _writable_file(path)

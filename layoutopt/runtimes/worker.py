@@ -31,14 +31,18 @@ class Worker:
         self._runtime = runtime
         self._loaded: set[Workload] = set()
 
-    def load(self, workload: Workload) -> Loaded:
+    def call(self, failing: str, function: Callable[..., T], *arguments: object) -> T:
+        """Any function, once the runtime has started. What it raises is told behind the words `failing`."""
         if not self.child.is_running:
             self._loaded.clear()
             try:
                 self.child.call(_start, self._runtime, seconds=_START_SECONDS)
             except (Crashed, Raised) as error:
                 raise UsageError(f"{self._runtime.name} cannot be used: {_short(error)}") from None
-        loaded = self._call("does not load", _load, self._runtime, workload)
+        return self._call(failing, function, *arguments)
+
+    def load(self, workload: Workload) -> Loaded:
+        loaded = self.call("does not load", _load, self._runtime, workload)
         self._loaded.add(workload)
         return loaded
 

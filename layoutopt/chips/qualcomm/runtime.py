@@ -38,13 +38,15 @@ FLOATS = Floats(largest=131008)
 """The exponent that float16 keeps for infinity is an ordinary one here."""
 
 
+def chip_called(name: str) -> Chip | None:
+    if number := re.fullmatch(r"soc *= *([0-9]{1,5})", name):
+        return next((chip for chip in CHIPS.values() if chip.soc_model == int(number[1])), Chip(int(number[1]), None))
+    return CHIPS.get(name)
+
+
 def runtime(detail: str) -> Runtime | None:
     name = detail.lower().replace("_", "-")
-    if number := re.fullmatch(r"soc *= *([0-9]{1,5})", name):
-        chip = next((chip for chip in CHIPS.values() if chip.soc_model == int(number[1])), Chip(int(number[1]), None))
-    elif name in CHIPS:
-        chip = CHIPS[name]
-    else:
+    if not (chip := chip_called(name)):
         return None
     nearest = min(ESTIMATED, key=lambda other: abs((CHIPS[other].hexagon or 0) - (chip.hexagon or 0)))
     borrowed = f"the compiler has no cycles for {name}, so these are of the nearest chip that has: {nearest}"

@@ -44,7 +44,7 @@ def _prepare(source: Source, seed: int, shared_draws: set[str]) -> Program:
     for body in [body for node in nodes for body in subgraphs(node)]:
         _tidy(body)
     draws = [node for node in nested_nodes([*nodes, *(n for f in header.functions for n in f.node)]) if is_random(node)]
-    _seed(draws, seed, shared_draws)
+    seed_draws(draws, seed, shared_draws)
     return Program(
         header=header,
         nodes=list(nodes),
@@ -122,7 +122,7 @@ def is_random(node: onnx.NodeProto) -> bool:
     return node.domain in ("", "ai.onnx") and bool(node.output) and (node.op_type in _RANDOM or may_train)
 
 
-def _seed(draws: list[onnx.NodeProto], seed: int, shared: set[str]) -> None:
+def seed_draws(draws: list[onnx.NodeProto], seed: int, shared: set[str]) -> None:
     """A draw is known by its output's name if both models use that, and otherwise by its turn."""
     turn = 0
     for node in draws:
