@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import AttributeProto, TensorProto, helper
+from onnx import TensorProto, helper
 
 from layoutopt.graph.dtypes import FLOATS
 from layoutopt.graph.model import Array, Node, Value
@@ -196,9 +196,10 @@ def _as_input(given: Any, formal: onnx.defs.OpSchema.FormalParameter, node: Node
 
 
 def _as_attribute(numbers: Any, formal: onnx.defs.OpSchema.Attribute) -> Any:
-    if int(formal.type) in (AttributeProto.INTS, AttributeProto.FLOATS):
+    kinds = onnx.defs.OpSchema.AttrType
+    if formal.type in (kinds.INTS, kinds.FLOATS):
         return numbers
-    return (float if int(formal.type) == AttributeProto.FLOAT else int)(np.ravel(numbers)[0])
+    return (float if formal.type == kinds.FLOAT else int)(np.ravel(numbers)[0])
 
 
 def _lacking_type(node: Node, spelling: Spelling, new: onnx.defs.OpSchema) -> str | None:

@@ -16,7 +16,7 @@ from layoutopt.errors import UsageError
 from layoutopt.runtimes.protocol import RunFailure, Runtime, Session, Workload
 
 PLACEHOLDER = "{model}"
-SPELLINGS = ('"command:PROGRAM ARG... {model}"',)
+SPELLINGS = ("command:PROGRAM ARG... {model}",)
 _NUMBER = re.compile(r"(?<![\w.])[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\d.]*\d)")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _TAIL_BYTES = 1 << 16
@@ -25,7 +25,7 @@ _TAIL_BYTES = 1 << 16
 def runtime(line: str) -> Runtime:
     words = split(line)
     if not any(PLACEHOLDER in word.lower() for word in words[1:]):
-        raise UsageError(f"the command `{line}` is not told the model; write {SPELLINGS[0]}")
+        raise UsageError(f'the command `{line}` is not told the model; write "{SPELLINGS[0]}"')
     if not shutil.which(words[0]):
         raise UsageError(f"`{words[0]}` is no program that can be run; check its path and its permissions")
     load = partial(_load, words, Path.cwd())  # the words may hold relative paths
