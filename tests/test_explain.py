@@ -104,7 +104,7 @@ def test_following_a_hint_gives_its_figures(model, flags, tmp_path, capsys):
 def test_a_hint_asks_for_the_rule_of_an_unknown_operator():
     model = parse(VENDOR, domains=["vendor"])
     report = layoutopt.explain(model)
-    assert all("Glow `v` (which has no rule)" in entry.reason for entry in report.remaining)
+    assert all("Glow `v` (an operator that layoutopt does not know)" in entry.reason for entry in report.remaining)
     assert (report.hints[0].change, report.hints[0].transposes) == ("a rule for vendor.Glow", 0)
     assert layoutopt.explain(model).after.transposes == 2
 

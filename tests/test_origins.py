@@ -42,6 +42,26 @@ def test_a_transpose_stands_for_those_that_it_replaces():
     assert op_type == "Transpose" and "Transpose1" in origins
 
 
+def test_a_layer_that_takes_in_a_bias_and_a_scale_keeps_its_name_and_its_source():
+    text = "(float[1,64,32] x) => (float[1,64,32] y) { p = MatMul(x, w)  q = Add(p, b)  y = Mul(q, half) }"
+    model = labelled(parse(text, w=(32, 32), b=(32,), half=np.float32(0.5)))
+    nodes = layoutopt.optimize(model, target="qnn", verify=False).model.graph.node
+    assert [(node.name, node.doc_string) for node in nodes if node.op_type != "Reshape"] == [("MatMul0", "MatMul0")]
+
+
+@pytest.mark.parametrize("path", ["/home/me/site-packages/bert/modeling.py", r"C:\Users\me\modeling.py"])
+def test_a_reason_speaks_of_the_users_module_and_a_short_line_of_code(path):
+    model = parse(
+        "(float[1,4,4,4] x) => (float[1,4,2,2] y) { t = Transpose<perm=[0,3,1,2]>(x)  y = Conv(t, w) }", w=(4, 4, 3, 3)
+    )
+    conv = model.graph.node[1]
+    conv.metadata_props.add(key="pkg.torch.onnx.name_scopes", value="['', 'encoder', 'encoder.stem', 'conv2d']")
+    conv.metadata_props.add(key="pkg.torch.onnx.stack_trace", value=f'File "{path}", line 350, in forward')
+    (entry,) = layoutopt.explain(model).remaining
+    assert entry.reason == "input `x` is NHWC, and Conv `encoder.stem` needs NCHW"
+    assert (str(entry.source), entry.source.file) == ("encoder.stem at modeling.py:350", path)
+
+
 def test_all_nodes_of_a_variant_stand_for_its_operator():
     text = """(float[2,3,5,4] x) => (float[2,3,5,4] y) { t = Transpose<perm=[0,3,1,2]>(x)
         z = BatchNormalization(t, c, c, c, c)  y = Transpose<perm=[0,2,3,1]>(z) }"""

@@ -16,8 +16,8 @@ from layoutopt.report.page import render_page
 from layoutopt.report.page.folding import MAX_ARROW_LENGTH, MAX_BOXES, arrows, fold
 from layoutopt.report.page.layouts import REGROUPED, UNCHANGED, change_of
 from layoutopt.report.page.placement import BOX_WIDTH, place
-from layoutopt.report.page.sections import MAX_ROWS
 from layoutopt.report.page.steps import steps_before
+from layoutopt.report.page.tables import MAX_ROWS
 from layoutopt.report.reasons import Remaining
 from layoutopt.verification import Verification
 from layoutopt_cli.main import run

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from layoutopt.files import Draft
 from layoutopt.files.protos import all_tensors
-from layoutopt.report.wording import some_of
+from layoutopt.report.wording import some_of, spelled_size
 
 _A_LOT, _NOTABLE, _NOTABLE_BYTES = 0.1, 0.05, 100_000
 
@@ -25,14 +25,11 @@ def growth_notes(draft: Draft, before: int, after: int) -> Iterator[str]:
         "it has more nodes, each with its names and notes": graph,
         "it stores constants that the original computes, or weights for a faster form": growth - twice - graph,
     }
-    yield f"the file grows from {_spell(before)} to {_spell(after)}, as {max(causes, key=causes.__getitem__)}"
+    cause = max(causes, key=causes.__getitem__)
+    yield f"the file grows from {spelled_size(before)} to {spelled_size(after)}, as {cause}"
 
 
 def _graph_bytes(draft: Draft) -> int:
     """Of the original, without its weights."""
     model = draft.source.proto
     return model.ByteSize() - sum(tensor.ByteSize() for tensor in all_tensors(model))
-
-
-def _spell(size: int) -> str:
-    return f"{size / 1e6:,.1f} MB" if size >= 1e6 else f"{size / 1e3:.1f} kB" if size >= 1e4 else f"{size:,} bytes"

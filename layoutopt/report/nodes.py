@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from layoutopt.algebra.sizes import sample
 from layoutopt.graph.model import Node
+from layoutopt.graph.origins import main_origin
 from layoutopt.report.origins import Origin, origin_of
 
 
@@ -19,8 +20,15 @@ class Place:
     shape: tuple[int, ...] | None
     source: Origin | None
 
+    @property
+    def users_name(self) -> str:
+        """Its module, if the exporter recorded one: the node's own name is then one that the exporter made up."""
+        return (self.source and self.source.module) or self.name
+
     def __str__(self) -> str:
-        return f"{self.op_type} `{self.name}`" + (f" from {self.source}" if self.source else "")
+        line = self.source and self.source.line_of_code
+        inside = " in" if self.source and self.source.module else ""
+        return f"{self.op_type}{inside} `{self.users_name}`" + (f" ({line})" if line else "")
 
 
 @dataclass(frozen=True)
@@ -47,7 +55,7 @@ Row = TypeVar("Row", bound=Place)
 def place_of(node: Node) -> Place:
     result = next(filter(None, node.outputs), None)
     shape = None if result is None or result.shape is None else tuple(map(sample, result.shape))
-    own = node.origins[0] if node.origins else None
+    own = main_origin(node)
     name = (own.name or next(filter(None, own.output), "")) if own else node.name or (result.name if result else "")
     return Place(name, own.op_type if own else node.op_type, shape, origin_of(node))
 

@@ -2,10 +2,12 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import PureWindowsPath
 
 import onnx
 
 from layoutopt.graph.model import Node
+from layoutopt.graph.origins import main_origin
 
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d+)')
 _TORCHSCRIPT_FRAME = re.compile(r"^(\S[^\n]*\.py)\((\d+)\): ", re.MULTILINE)
@@ -18,14 +20,20 @@ class Origin:
     file: str | None
     line: int | None
 
+    @property
+    def line_of_code(self) -> str:
+        """As in `modeling_bert.py:350`, whichever system the model was exported on. Empty if it is not known."""
+        return f"{PureWindowsPath(self.file).name}:{self.line}" if self.file else ""
+
     def __str__(self) -> str:
-        return " at ".join(filter(None, [self.module, self.file and f"{self.file}:{self.line}"]))
+        return " at ".join(filter(None, [self.module, self.line_of_code]))
 
 
 def origin_of(*nodes: Node | None) -> Origin | None:
     """That of the first node that has one."""
-    protos = (proto for node in nodes if node for proto in (node.proto, *node.origins) if proto is not None)
-    return next(filter(None, map(_recorded, protos)), None)
+    protos = (proto for node in nodes if node for proto in (main_origin(node), node.proto, *node.origins))
+    noted = (proto for proto in protos if proto is not None and (proto.doc_string or proto.metadata_props))
+    return next(filter(None, map(_recorded, noted)), None)
 
 
 def _recorded(proto: onnx.NodeProto) -> Origin | None:

@@ -14,6 +14,7 @@ from layoutopt.choice.prices import bytes_moved
 from layoutopt.domains.channels_last import DOMAIN as CHANNELS_LAST
 from layoutopt.domains.channels_last import SPATIAL_OPERATORS, standard_operator
 from layoutopt.graph.model import Node, Scope, Value
+from layoutopt.report.nodes import place_of
 from layoutopt.report.origins import Origin, origin_of
 from layoutopt.rules.registry import Rules, full_name
 
@@ -62,10 +63,10 @@ class _Obstacle(NamedTuple):
 
 
 def title_of(node: Node) -> str:
-    """The node as the user knows it: not as a channels-last function, and with no marks on its result's name."""
+    """The operator as it now is, though not as a channels-last function, under the name that the user knows."""
     operator = (standard_operator(node) if node.domain == CHANNELS_LAST else None) or node
-    name = node.name or next((value.name for value in node.outputs if value), "")
-    while not node.name and (mark := read_mark(name)):
+    name = place_of(node).users_name
+    while mark := read_mark(name):
         name = mark.original
     return f"{operator.op_type} `{name}`"
 
@@ -173,7 +174,12 @@ def _at_a_node(node: Node, rules: Rules, *, is_only_slower: bool) -> _Obstacle:
     if is_only_slower:
         return _Obstacle(title_of(node), node, remark="which is slower in the runtime otherwise")
     if node.domain not in ("", CHANNELS_LAST) and full_name(node) not in rules:
-        return _Obstacle(title_of(node), node, Suspect("operator", full_name(node), None, 0), "which has no rule")
+        return _Obstacle(
+            title_of(node),
+            node,
+            Suspect("operator", full_name(node), None, 0),
+            "an operator that layoutopt does not know",
+        )
     if node.is_a("Reshape") and fixed(node.operand().shape or ()) is None:
         return _Obstacle(title_of(node), node, remark="whose sizes are not fixed")
     return _Obstacle(title_of(node), node)
@@ -183,7 +189,7 @@ def _sentence(before: _Obstacle, after: _Obstacle, root: Value, perm: PermuteVec
     old, new = _layout_names(before.node, after.node, root, perm or orders.identity(len(root.shape or ())))
     first, second = (f"{side.title}{f' ({side.remark})' if side.remark else ''}" for side in (before, after))
     if before.title == after.title:
-        return f"the data is linked to {first} by two ways, as {old} and as {new}, and one of them has to turn"
+        return f"{first} takes the same data in two layouts, as {old} and as {new}"
     if before.node:
         first += f" makes {old}" if before.is_source else f" reads the same data as {old}"
     else:
@@ -203,9 +209,8 @@ def _layout_names(maker: Node | None, reader: Node | None, root: Value, perm: Pe
         if perm == orders.invert(to_last) and (_is_channels_last(maker) or _is_channels_last(reader) is False):
             return last, first
     sizes = ["?" if root.is_guessed and not isinstance(size, int) else str(sample(size)) for size in shape]
-    if len(set(sizes)) < len(sizes):  # the sizes alone would not show which axis goes where
-        sizes = [f"{chr(ord('a') + axis)}={size}" for axis, size in enumerate(sizes)]
-    return f"[{', '.join(sizes)}]", f"[{', '.join(sizes[axis] for axis in perm)}]"
+    old, new = (f"[{', '.join(sizes[axis] for axis in order)}]" for order in (range(len(sizes)), perm))
+    return old, new if new != old else f"{new} with the axes in the order {list(perm)}"
 
 
 def _is_channels_last(node: Node | None) -> bool | None:

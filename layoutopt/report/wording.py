@@ -31,6 +31,10 @@ def remarks_on(report: Report) -> Iterator[str]:
     yield f"The layouts are {_method(report)}."
 
 
+def spelled_size(size: int) -> str:
+    return f"{size / 1e6:,.1f} MB" if size >= 1e6 else f"{size / 1e3:.1f} kB" if size >= 1e4 else f"{size:,} bytes"
+
+
 def some_of(names: Sequence[str]) -> str:
     rest = len(names) - _MOST_NAMED
     return ", ".join(names[:_MOST_NAMED]) + f" and {rest} more" if rest > 1 else ", ".join(names)

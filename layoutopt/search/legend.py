@@ -11,6 +11,7 @@ from layoutopt.files import Draft
 from layoutopt.graph.model import Graph, Node
 from layoutopt.report.figures import Site
 from layoutopt.report.nodes import NodeCost, Refusal, place_of
+from layoutopt.rules.registry import is_pointwise
 from layoutopt.runtimes.protocol import Kernel, Reason
 
 _LABEL = re.compile(r"lo(\d+)x")
@@ -27,10 +28,7 @@ class Legend:
         for node in self.draft.proto.graph.node:
             node.name = f"lo{len(self._labelled)}x"
             self._labelled.append(self._makers.get(next(filter(None, node.output), "")))
-        self._forms: defaultdict[int, dict[str, None]] = defaultdict(dict)
-        for site in (site for site in sites if site.is_applied):
-            for origin in site.origins:
-                self._forms[id(origin)][site.form] = None
+        self._forms = _forms_by_node(self._users_nodes, sites)
 
     def node_in(self, text: str) -> Node | None:
         """Of several that were fused, the first. A few kernels are named after their result instead."""
@@ -49,19 +47,19 @@ class Legend:
         return self._users_nodes.get(next(filter(None, outputs), ""), node)
 
     def costs(self, kernels: Mapping[Kernel, float], total: float) -> tuple[NodeCost, ...]:
-        """The dearest first. They add up to `total`."""
+        """The dearest first. They add up to `total`. A node without a cost is among them only if a form changed it."""
         merged: Counter[Node | Kernel] = Counter()
         for kernel, cost in kernels.items():
             node = self.node_in(kernel.name)
             merged[self.users_node(node) if node else kernel] += cost  # type: ignore[assignment]  # counts floats
         whole = sum(merged.values())
-        return tuple(self._cost(what, part / whole, total) for what, part in merged.most_common() if part > 0)
+        costly = [self._cost(what, part / whole, total) for what, part in merged.most_common() if part > 0]
+        return (*costly, *(self._cost(node, 0, total) for node in self._forms if merged[node] <= 0))
 
     def _cost(self, what: Node | Kernel, share: float, total: float) -> NodeCost:
         if isinstance(what, Kernel):
             return NodeCost(what.name, what.op_type, None, None, share * total, share, is_added=True)
-        forms = tuple(self._forms[id(what.origins[0])]) if what.origins else ()
-        return NodeCost(**vars(place_of(what)), cost=share * total, share=share, forms=forms)
+        return NodeCost(**vars(place_of(what)), cost=share * total, share=share, forms=self._forms.get(what, ()))
 
     def refusals(self, reasons: Mapping[Kernel, Reason]) -> tuple[Refusal, ...]:
         found: dict[Node | Kernel, Refusal] = {}
@@ -73,6 +71,23 @@ class Legend:
             else:
                 found[kernel] = Refusal(kernel.name, kernel.op_type, None, None, reason, advice)
         return tuple(found.values())
+
+
+def _forms_by_node(users_nodes: Mapping[str, Node], sites: Iterable[Site]) -> dict[Node, tuple[str, ...]]:
+    """What only tidied a node gets no credit beside what made it faster."""
+    changes = defaultdict[Node, list[Site]](list)
+    for site in (site for site in sites if site.is_applied):
+        for name in (name for origin in site.origins for name in origin.output[:1] if name in users_nodes):
+            changes[users_nodes[name]].append(site)
+    forms = {
+        node: tuple(dict.fromkeys(site.form for site in [site for site in own if site.is_for_speed] or own))
+        for node, own in changes.items()
+    }
+    for node in filter(is_pointwise, users_nodes.values()):  # a fused layer may count under its activation
+        makers = {value.producer for value in node.inputs if value and value.varies}
+        if len(makers) == 1 and (maker := makers.pop()) in forms:
+            forms.setdefault(node, forms[maker])
+    return forms
 
 
 def _makers(graph: Graph) -> dict[str, Node]:

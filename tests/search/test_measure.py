@@ -63,7 +63,7 @@ def test_the_cheapest_is_written_and_its_profile_gives_it_again(capsys, tmp_path
     assert found["after"] == min(row["cost"] for row in found["tried"]) < 8 and report["verified"]
     assert report["file_bytes"]["after"] == (tmp_path / "out.onnx").stat().st_size
     page = (tmp_path / "page.html").read_text()
-    assert all(row["name"] in page for row in found["tried"]) and page.count('<tr class="winner">') == 1
+    assert all(row["name"] in page for row in found["tried"]) and page.count("which was written") == 1
     assert main.run(["optimize", str(SAMPLE), "again.onnx", "--target", "best.toml", "-q"]) == 0
     assert (tmp_path / "again.onnx").read_bytes() == (tmp_path / "out.onnx").read_bytes()
 

@@ -16,6 +16,7 @@ from layoutopt.report.report import Report
 _PROLOGUE = Markup(
     '<meta charset="utf-8">\n'
     '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
+    '<meta name="color-scheme" content="light dark">\n'
     """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
 )
 _READING_AID = (
@@ -34,7 +35,8 @@ def render_page(title: str, original: Graph, optimised: Graph, report: Report) -
         sections.notes(report),
         losses(report.quantisation),
         chart(report.measurement),
-        costs(report.measurement) if report.measurement else "",
+        _by_node(report.measurement) if report.measurement else "",
+        sections.gains_by_form(report, report.measurement) if report.measurement else "",
         sections.forms(report),
         tag("h2", "The graph"),
         draw(steps_before(original, optimised), steps_after(original, optimised, report), report),
@@ -52,8 +54,12 @@ def render_measurement(measurement: Measurement) -> str:
         tag("header", tag("h1", title), tag("p", "Measured in ", tag("code", measurement.runtime), ".")),
         bars(measurement),
         tag("ul", *(tag("li", prose(f"Note: {note}")) for note in measurement.notes)),
-        costs(measurement),
+        _by_node(measurement),
     )
+
+
+def _by_node(measurement: Measurement) -> Markup:
+    return lines(costs(measurement), *map(sections.refusals, measurement.shown))
 
 
 def _page(title: str, *parts: str) -> str:

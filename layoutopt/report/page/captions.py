@@ -4,6 +4,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from layoutopt.graph.model import Value
+from layoutopt.report.nodes import place_of
 from layoutopt.report.page.folding import Box, Fold
 from layoutopt.report.page.markup import clipped, tail
 from layoutopt.report.page.steps import TRANSPOSES, Role, Step
@@ -45,7 +46,12 @@ def caption(box: Box) -> Caption:
 def _of_a_step(step: Step) -> Caption:
     heading, sizes = clipped(step.label, LINE_LENGTH), _sizes(step.tensor)
     tooltip = [f"{step.label}: {_name(step)}", f"{sizes} {step.layout}", MEANINGS.get(step.role, ""), step.remark]
-    return Caption(heading, _beside(heading, sizes), tail(step.tensor.name, LINE_LENGTH), tooltip)
+    return Caption(heading, _beside(heading, sizes), tail(_users_name(step), LINE_LENGTH), tooltip)
+
+
+def _users_name(step: Step) -> str:
+    maker = step.tensor.producer
+    return step.tensor.name if step.role is Role.PORT or maker is None else place_of(maker).users_name
 
 
 def _beside(heading: str, aside: str) -> str:

@@ -1,45 +1,54 @@
 """Where the cost goes: bars by module that open down to the nodes, with one bar for each model."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from layoutopt.report.measurement import Measurement, Reading
-from layoutopt.report.nodes import NodeCost, Place, Refusal, by_kind
-from layoutopt.report.page.markup import Markup, joined, lines, prose, tag
-from layoutopt.report.page.sections import table
+from layoutopt.report.measurement import Measurement
+from layoutopt.report.nodes import NodeCost, Place, Refusal
+from layoutopt.report.page.markup import Markup, joined, lines, tag
+from layoutopt.verification.results import counted
 
 _ADDED = "added by the runtime"
 _MOST_LEVELS = 24
+_NO_COST = "no cost of its own"
+_READING_AID = (
+    f"Click a row to open it. A node has {_NO_COST} if it was removed, or if the runtime fused it into a neighbour and "
+    "counts both there. A node that costs nothing in any of the models is left out."
+)
 
 
 @dataclass
 class _Branch:
-    """A module, or a node if it has a `place`."""
+    """A module, or a node if it has a `place`. Each figure is by the model's column."""
 
     costs: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float))
-    on_cpu: set[int] = field(default_factory=set)
+    on_cpu: Counter[int] = field(default_factory=Counter)
     forms: dict[str, None] = field(default_factory=dict)
     children: dict[str, "_Branch"] = field(default_factory=dict)
     place: Place | None = None
+    is_open: bool = False
+
+    @property
+    def is_shown(self) -> bool:
+        return any(self.costs.values()) or bool(self.on_cpu)
 
 
 def costs(measurement: Measurement) -> Markup:
+    """It starts open at each model's first node, which is the one with the most to gain."""
     root, rows = _Branch(), measurement.shown
     for column, row in enumerate(rows):
         nodes: list[NodeCost | Refusal] = [*(row.nodes or ()), *(row.refused or ())]
         for node in nodes:
-            _add(root, node, column)
+            _add(root, node, column, is_open=node is nodes[0])
     if not root.children:
         return joined()
     key = (tag("span", tag("i", class_=f"model{n % 4}"), row.name) for n, row in enumerate(rows))
     longest = max((cost for branch in root.children.values() for cost in branch.costs.values()), default=0)
-    drawing = _Drawing(measurement, len(rows), longest)
     return lines(
         tag("h2", "Where the cost goes"),
         tag("p", *key, class_="key"),
-        tag("div", drawing.branches(root, is_open=True), class_="costs"),
-        *map(_refusals, rows),
-        _gains(measurement, root) if len(rows) == 2 else "",
+        tag("div", _Drawing(measurement, len(rows), longest).branches(root), class_="costs"),
+        tag("p", _READING_AID, class_="small"),
     )
 
 
@@ -52,15 +61,16 @@ def _path(node: Place) -> list[str]:
     return [*(modules[:_MOST_LEVELS] or [node.op_type]), node.name]
 
 
-def _add(root: _Branch, node: NodeCost | Refusal, column: int) -> None:
+def _add(root: _Branch, node: NodeCost | Refusal, column: int, *, is_open: bool) -> None:
     branch = root
     for name in _path(node):
         branch = branch.children.setdefault(name, _Branch())
+        branch.is_open |= is_open
         if isinstance(node, NodeCost):
             branch.costs[column] += node.cost
             branch.forms |= dict.fromkeys(node.forms)
         else:
-            branch.on_cpu.add(column)
+            branch.on_cpu[column] += 1
     branch.place = branch.place or node
 
 
@@ -70,53 +80,32 @@ class _Drawing:
     columns: int
     longest: float
 
-    def branches(self, parent: _Branch, *, is_open: bool) -> Markup:
-        """The dearest first, which also starts open."""
+    def branches(self, parent: _Branch) -> Markup:
         ranked = sorted(parent.children.items(), key=lambda pair: -max(pair[1].costs.values(), default=0))
-        return lines(*(self._branch(name, branch, is_open and not at) for at, (name, branch) in enumerate(ranked)))
+        return lines(*(self._branch(name, branch) for name, branch in ranked if branch.is_shown))
 
-    def _branch(self, name: str, branch: _Branch, is_open: bool) -> Markup:
+    def _branch(self, name: str, branch: _Branch) -> Markup:
         while len(branch.children) == 1 and not branch.place and next(iter(branch.children.values())).children:
             ((inner, branch),) = branch.children.items()
             name = f"{name}.{inner}"
-        label = [tag("code", name)]
-        if place := branch.place:
-            line = f" at {place.source.file}:{place.source.line}" if place.source and place.source.file else ""
-            label += [tag("span", f" {place.op_type} {list(place.shape or ()) or ''}{line}", class_="small")]
-            label += [tag("em", form) for form in branch.forms]
-        row = joined(tag("span", *label), tag("span", *(self._bar(branch, n) for n in range(self.columns))))
+        label = _node(branch.place, branch) if branch.place else tag("code", name)
+        row = joined(tag("span", label), tag("span", *(self._bar(branch, n) for n in range(self.columns))))
         if not branch.children:
             return tag("div", row, class_="row")
-        inside = self.branches(branch, is_open=is_open)
-        return tag("details", tag("summary", row, class_="row"), inside, **({"open": ""} if is_open else {}))
+        state = {"open": ""} if branch.is_open else {}
+        return tag("details", tag("summary", row, class_="row"), self.branches(branch), **state)
 
     def _bar(self, branch: _Branch, column: int) -> Markup:
-        cost = branch.costs.get(column, 0)
-        bar = tag("i", class_=f"model{column % 4}", style=f"width:{58 * cost / (self.longest or 1):.2f}%")
-        mark = tag("strong", "on the CPU") if column in branch.on_cpu else ""
-        return tag("span", bar, self.measurement.spell(cost) if cost else "" if mark else "-", mark)
+        cost, on_cpu = branch.costs.get(column, 0), branch.on_cpu[column]
+        bar = tag("i", class_=f"model{column % 4}", style=f"width:{45 * cost / (self.longest or 1):.2f}%")
+        mark = tag("strong", f"{counted(on_cpu, 'node')} on the CPU" if branch.children else "on the CPU")
+        figure = self.measurement.spell(cost) if cost else "" if on_cpu else _NO_COST
+        return tag("span", bar, figure, mark if on_cpu else "")
 
 
-def _refusals(row: Reading) -> Markup:
-    rows = [
-        (f"{len(group):,}", group[0].op_type, prose(f"{group[0]}: {group[0].reason}"), prose(group[0].advice))
-        for group in by_kind(row.refused or ())
-    ]
-    headings = ("count", "operator", "the first, and why", "what to do")
-    return lines(tag("h2", f"On the CPU in {row.name}"), table("refused", headings, rows)) if rows else joined()
-
-
-def _gains(measurement: Measurement, root: _Branch) -> Markup:
-    """A fused group counts under one of its nodes, so a form gains what the innermost modules that it changed do."""
-    sums: defaultdict[tuple[str, ...], list[float]] = defaultdict(lambda: [0, 0])
-    pending = [root]
-    for branch in pending:
-        pending += branch.children.values()
-        nodes = [child for child in branch.children.values() if child.place]
-        if forms := tuple(sorted({form for node in nodes for form in node.forms})):
-            for column in (0, 1):
-                sums[forms][column] += sum(node.costs.get(column, 0) for node in nodes)
-    ranked = sorted(sums.items(), key=lambda pair: pair[1][1] - pair[1][0])
-    rows = [(*map(measurement.spell, pair), joined(*(tag("em", form) for form in forms))) for forms, pair in ranked]
-    headings = ("before", "after", "in the modules that these forms changed")
-    return lines(tag("h2", "Which form gained what"), table("gains", headings, rows)) if rows else joined()
+def _node(place: Place, branch: _Branch) -> Markup:
+    facts = [str(list(place.shape)) if place.shape else "", place.source.line_of_code if place.source else ""]
+    forms = (tag("em", form) for form in branch.forms)
+    return joined(
+        f"{place.op_type} ", tag("code", place.name), tag("span", f" {' '.join(facts)}", class_="small"), *forms
+    )

@@ -6,7 +6,7 @@ import re
 from layoutopt.errors import printable
 
 MAX_TEXT = 2000
-_QUOTED = re.compile(r"(?<!\S)`(.{1,500}?)`(?=[\s,.;)]|$)", re.DOTALL)
+_QUOTED = re.compile(r"(?<![^\s(])`(.{1,500}?)`(?=[\s,.:;)]|$)", re.DOTALL)
 
 
 class Markup(str):

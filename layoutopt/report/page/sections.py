@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
+from layoutopt.report.gains import Gain, gains
+from layoutopt.report.measurement import Measurement, Reading
 from layoutopt.report.page.markup import Markup, joined, lines, prose, tag
+from layoutopt.report.page.tables import MAX_ROWS, omitted, table
 from layoutopt.report.reasons import Remaining
 from layoutopt.report.report import Report
-from layoutopt.verification.results import counted
-
-MAX_ROWS = 200
+from layoutopt.report.wording import spelled_size
 
 
 def header(title: str, report: Report) -> Markup:
@@ -32,7 +33,7 @@ def verdict(report: Report) -> Markup:
     if verification is None:
         return tag("p", "Not checked: the result was not run against the original.", class_="verdict doubtful")
     summary = verification.summary()
-    return tag("p", summary[:1].upper() + summary[1:], class_=f"verdict {verification.mood}")
+    return tag("p", prose(summary[:1].upper() + summary[1:]), class_=f"verdict {verification.mood}")
 
 
 def notes(report: Report) -> Markup:
@@ -42,44 +43,70 @@ def notes(report: Report) -> Markup:
         groups = report.refused_by_kind()
         found += [f"Expected on the CPU: {len(group)} like {group[0]}, as {group[0].reason}." for group in groups]
     items = (tag("li", prose(note)) for note in found[:MAX_ROWS])
-    return joined(tag("ul", *items), _omitted(len(found), "note"))
+    return joined(tag("ul", *items), omitted(len(found), "note"))
 
 
 def forms(report: Report) -> Markup:
-    rows = [(f"{form.count:,}", tag("code", form.name), form.description) for form in report.forms]
-    return lines(tag("h2", "Forms applied"), table("forms", ("count", "form", "what"), rows)) if rows else joined()
+    rows = [(f"{form.count:,}", _form(form.name, report)) for form in report.forms]
+    listed = table("forms", ("places", "what was written"), rows, figures=1)
+    return lines(tag("h2", "What was changed"), listed) if rows else joined()
+
+
+def _form(name: str, report: Report) -> Markup:
+    description = next((form.description for form in report.forms if form.name == name), "")
+    return joined(prose(description[:1].upper() + description[1:]), " ", tag("em", name))
+
+
+def gains_by_form(report: Report, measurement: Measurement) -> Markup:
+    original, result = measurement.shown[0], measurement.shown[-1]
+    if original is result or not (found := gains(original, result)):
+        return joined()
+    rows = [(gain.before, gain.after, _cause(gain, report)) for gain in found]
+    rows.append((original.cost or 0, result.cost or 0, tag("b", "The whole model")))
+    cells = [(*map(measurement.spell, (old, new, old - new)), what) for old, new, what in rows]
+    return lines(
+        tag("h2", "Which change gained what"),
+        table("gains", ("before", "after", "saved", "at the nodes that were written as"), cells, figures=3),
+        tag("p", "Where several changes met at one node, each gets an equal part of its cost.", class_="small"),
+    )
+
+
+def _cause(gain: Gain, report: Report) -> Markup:
+    if gain.form is None:
+        return joined("All else: the other nodes, their new layouts, and what the runtime adds")
+    remark = tag("div", "Before, this ran on the CPU, which is not counted.", class_="small") if gain.was_on_cpu else ""
+    return joined(_form(gain.form, report), remark)
+
+
+def refusals(row: Reading) -> Markup:
+    rows = [
+        (f"{len(group):,}", prose(str(group[0])), prose(group[0].reason), prose(group[0].advice))
+        for group in row.refused_by_kind()
+    ]
+    listed = table("refused", ("nodes", "such as", "why", "what to do"), rows, figures=1)
+    return lines(tag("h2", f"On the CPU in {row.name}"), listed) if rows else joined()
 
 
 def reasons(report: Report) -> Markup:
-    headings = ("count", "bytes", "tensor", "perm", "reason")
-    real, wrappers = (
+    headings = ("count", "moves", "perm", "why")
+    real, cancelled = (
         [_reason(*row) for row in report.findings() if row.first.wrapper is kind] for kind in (False, True)
     )
     return lines(
         tag("h2", "Why Transposes remain"),
-        table("reasons", headings, real) if real else tag("p", "No Transpose remains."),
-        lines(tag("h2", "Wrappers"), table("reasons", headings, wrappers)) if wrappers else "",
+        table("reasons", headings, real, figures=3) if real else tag("p", "No Transpose remains."),
+        tag("h2", "Transposes that the runtime cancels") if cancelled else "",
+        table("reasons", headings, cancelled, figures=3) if cancelled else "",
     )
 
 
 def _reason(count: int, size: int, entry: Remaining) -> Sequence[str]:
-    source = tag("div", "from ", tag("code", str(entry.source)), class_="small") if entry.source else ""
-    figure = f"{'about ' if entry.guessed else ''}{size:,}"
-    return f"{count:,}", figure, tag("code", entry.tensor), str([*entry.perm]), joined(prose(entry.reason), source)
+    line = tag("div", entry.source.line_of_code, class_="small") if entry.source else ""
+    figure = f"{'about ' if entry.guessed else ''}{spelled_size(size)}"
+    return f"{count:,}", figure, str([*entry.perm]), joined(prose(entry.reason), line)
 
 
 def hints(report: Report) -> Markup:
-    rows = [(f"{h.transposes:,}", f"{h.bytes:,}", tag("code", h.change), h.condition) for h in report.hints]
-    listed = table("hints", ("would remain", "bytes", "with", "when"), rows)
+    rows = [(f"{h.transposes:,}", spelled_size(h.bytes), tag("code", h.change), h.condition) for h in report.hints]
+    listed = table("hints", ("Transposes left", "which move", "with", "when"), rows)
     return lines(tag("h2", "What would help"), listed) if rows else joined()
-
-
-def table(kind: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Markup:
-    head = tag("thead", tag("tr", *(tag("th", heading) for heading in headings)))
-    body = tag("tbody", lines(*(tag("tr", *(tag("td", cell) for cell in row)) for row in rows[:MAX_ROWS])))
-    return joined(tag("table", head, body, class_=kind), _omitted(len(rows), "row"))
-
-
-def _omitted(total: int, noun: str) -> Markup:
-    rest = total - MAX_ROWS
-    return tag("p", f"And {counted(rest, f'more {noun}')}; --json has them all.") if rest > 0 else joined()
