@@ -4,12 +4,14 @@ import shlex
 import shutil
 from importlib.util import find_spec
 from pathlib import Path
+from xml.etree import ElementTree
 
 import examples
+import numpy as np
 import onnx
 import pytest
 import test_laws
-from kit import SAMPLES, operators, optimise, parse
+from kit import SAMPLES, attribute, operators, optimise, parse
 
 from layoutopt import Target
 from layoutopt.rules import registry
@@ -35,6 +37,24 @@ def test_the_generated_pages_are_what_the_code_generates():
     generator = runpy.run_path(str(ROOT / "docs" / "build_operators.py"))
     for page, render in generator["PAGES"].items():
         assert page.read_text() == render()
+
+
+def test_the_readmes_picture_is_true():
+    model = parse(
+        """(float[1,32,48,16] x) => (int64[1,48] y) { t = Transpose<perm=[0,3,1,2]>(x)
+        r = ReduceMax<axes=[2], keepdims=0>(t)  g = Gather<axis=1>(r, picks)  y = ArgMax<axis=1, keepdims=0>(g) }""",
+        13,
+        picks=np.array([3, 1, 4]),
+    )
+    result = optimise(model, left=0, target="nchw")
+    drawn = [
+        tuple(text.text for text in box[1:]) for box in ElementTree.parse(ROOT / "docs" / "idea.svg").findall("{*}g")
+    ]
+    real = [
+        (node.op_type, f"{node.attribute[0].name}={attribute(node, node.attribute[0].name)}".replace(" ", ""))
+        for node in (*model.graph.node, *result.graph.node)
+    ]
+    assert [box for box in drawn if box[0] != "input"] == real
 
 
 def example(heading):
