@@ -1,7 +1,14 @@
-"""Holds the qnn profile's table of operators against Qualcomm's compiler, and tries the lowering of what it refuses.
+"""Holds the qnn profile's table of operators against Qualcomm's compiler and emulator, and tries the lowerings.
 
-Prints each probe on which the two differ, and each whose result is not wholly on the chip. Needs the extra qnn.
+Each probe runs on values of five sizes, and is right if the worst reaches 30 dB. Prints each probe that the profile takes
+though the chip does not compute it rightly, and each whose result is wrong or not wholly on the chip. Needs the extra qnn.
 """
+
+import sys
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import console
 import onnx
@@ -9,15 +16,27 @@ import probes
 
 import layoutopt
 from layoutopt.chips.finding import find_runtime
-from layoutopt.files import Draft, Source
-from layoutopt.search.arena import Arena, arena_for
+from layoutopt.files import Source
+from layoutopt.runtimes.computing import Computed, computer
+from layoutopt.runtimes.protocol import RunFailure
+from layoutopt.runtimes.reference import REFERENCE, RunError
+
+sys.path.append(str(Path(__file__).parent.parent / "tests"))
+import magnitudes
 
 AS_IT_IS = layoutopt.Target.load("qnn", optimise=False, channels_last=[])
+RIGHT, LEAST_DB = "right", 30
 
 
-def is_whole(model: onnx.ModelProto, arena: Arena) -> bool:
-    trial = arena.try_out(Draft.of(Source(model)))
-    return trial.cost is not None and not trial.offload.on_cpu
+def verdict(model: onnx.ModelProto, feeds: list[Any], wanted: list[Any], compute: Callable[..., Computed]) -> str:
+    try:
+        found = compute(model, feeds)
+    except RunFailure:
+        return "fails"
+    decibels = dict(zip(magnitudes.SIZES, map(magnitudes.decibels, wanted, found.outputs), strict=True))
+    if wrong := [f"{size} {db} dB" for size, db in decibels.items() if db < LEAST_DB]:
+        return f"wrong: {', '.join(wrong)}"
+    return "on the CPU" if found.offload.on_cpu else RIGHT
 
 
 def main() -> None:
@@ -26,19 +45,28 @@ def main() -> None:
     parser.add_argument("--chip", default="v73")
     args = parser.parse_args()
     console.print_versions("onnxruntime-qnn")
-    models = [m for m in probes.all_probes() if not args.operators or m.graph.node[0].op_type in args.operators]
-    console.print_header("probe", "profile takes it", "compiler takes it", "compiler takes the result")
-    agreed = taken = whole = 0
-    with arena_for(find_runtime(f"qnn:{args.chip}"), time_limit=60) as arena:
-        for model in models:
-            is_expected, is_taken = not layoutopt.explain(model, target=AS_IT_IS).refused, is_whole(model, arena)
-            result_is_whole = is_whole(layoutopt.optimize(model, target="qnn", verify=False).model, arena)
-            agreed, taken, whole = agreed + (is_expected == is_taken), taken + is_taken, whole + result_is_whole
-            if is_expected != is_taken or not result_is_whole:
-                console.print_row(model.graph.name, is_expected, is_taken, result_is_whole)
-    print(
-        f"\nOf {len(models)} probes the profile foretells {agreed}. Wholly on the chip: {taken} before, {whole} after."
-    )
+    console.print_header("probe", "profile takes it", "as it is", "the result")
+    before, after = Counter[str](), Counter[str]()
+    with computer(find_runtime(f"qnn:{args.chip}"), seconds=60) as compute:
+        for model, bounds in probes.all_probes():
+            if args.operators and model.graph.node[0].op_type not in args.operators:
+                continue
+            feeds = [magnitudes.draw(model, size, bounds) for size in magnitudes.SIZES]
+            try:
+                wanted = list(map(REFERENCE.load(Source(model)).run, feeds))
+            except RunError:
+                continue
+            is_taken = not layoutopt.optimize(model, target=AS_IT_IS, verify=False).report.refused
+            result = layoutopt.optimize(model, target="qnn", verify=False).model
+            old = verdict(model, feeds, wanted, compute)
+            new = old if result.graph.node == model.graph.node else verdict(result, feeds, wanted, compute)
+            before[old.split(":")[0]] += 1
+            after[new.split(":")[0]] += 1
+            if new != RIGHT or (is_taken and old != RIGHT):
+                console.print_row(model.graph.name, is_taken, old, new)
+    print(f"\nOf {before.total()} probes, before and after --target qnn:")
+    for kind in before | after:
+        print(f"{kind}: {before[kind]}, {after[kind]}")
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import numpy as np
 from onnx import TensorProto
 
 from layoutopt.engine import Constant, Form, Match, Node, Op, Replacement, Sketch, Value, law
-from layoutopt.engine.proofs import fixed_shape, proven, require
+from layoutopt.engine.proofs import fixed_shape, known_shape, length, proven, rank, require
 from layoutopt.laws.lowering import lowering
 from layoutopt.laws.places import moves_to, own_places
 from layoutopt.rules.signature import NotProvenError
@@ -74,9 +74,30 @@ def unguarded_softmax(m: Match, op: Sketch) -> Value:
     "the same, with its mask as numbers to add",
     Op("Attention", "queries", "keys", "data", "mask", ...),
     "base=qnn opset=23 q[1,2,3,4] k[1,2,5,4] m[3,5]: o = Less(m, [9.0,0.0,0.0,0.0,0.0])  y = Attention(q, k, k, o)",
+    "base=qnn opset=23 q[1,6,8] m:bool[1,2,6,6]: y = Attention<is_causal=1, q_num_heads=2, kv_num_heads=2>(q, q, q, m)",
 )
 def additive_mask(m: Match, op: Sketch) -> Replacement:
     require(m.mask.dtype == TensorProto.BOOL)
     mask = op.Where(m.mask, op.operand(0.0, m.queries.dtype), -np.inf)
     made = op.twin(m.root, [*m.root.inputs[:3], mask, *m.root.inputs[4:]])
+    made[0] = _without_masked_rows(made[0], m, op)
     return {old: new for old, new in zip(m.root.outputs, made, strict=True) if old}
+
+
+def _without_masked_rows(result: Value, m: Match, op: Sketch) -> Value:
+    """A query that may see no key gives zeros. On a chip without infinities it would see them all."""
+    (queries, _), keys = fixed_shape(m.queries, -2), length(m.mask, -1)
+    is_causal, past = m.setting("is_causal"), m.root.input(4)
+    seen = np.tri(queries, keys, length(past, -2) if past else 0) if is_causal else np.ones(1)
+    if m.mask.is_constant:
+        flags = op.operand((m.mask.array() * seen).max(-1, keepdims=True), result.dtype)
+        if flags.array().all():
+            return result
+    else:
+        mask = op.cast(m.mask, result.dtype)
+        flags = op.ReduceMax(op.Mul(mask, seen) if is_causal else mask, axes=[-1])
+    if rank(result) == 4:
+        return op.Mul(result, flags)
+    (batch, _, width), heads = fixed_shape(result), m.setting("q_num_heads")
+    flags = op.transpose(op.reshape(flags, (1,) * (4 - rank(flags)) + known_shape(flags)), (0, 2, 1, 3))
+    return op.reshape(op.Mul(op.reshape(result, (batch, queries, heads, width // heads)), flags), known_shape(result))

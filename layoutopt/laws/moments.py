@@ -5,15 +5,17 @@ Every way to write the variance then comes out as the same polynomial.
 """
 
 import math
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
+from layoutopt.algebra.orders import invert
 from layoutopt.algebra.polynomials import ONE, UNIT, Polynomial, Term, is_near, is_variance, plus, times
 from layoutopt.algebra.sizes import fixed, product
 from layoutopt.engine import RESHAPES, Array, Node, Sketch, Value
-from layoutopt.engine.proofs import fixed_shape, known_shape, proven, require, scalar_of
+from layoutopt.engine.proofs import fixed_shape, known_shape, proven, rank, require, scalar_of
 from layoutopt.graph.dtypes import FLOATS
 from layoutopt.graph.index import Index
 from layoutopt.rules.signature import NotProvenError, axes_at, labels_of, result_shape, shape_of
@@ -57,14 +59,14 @@ def norm_from(mean: Node, index: Index) -> Norm:
     return proven(next((n for n in norms if mean in n.nodes and index.is_closed(n.nodes, [n.result])), None))
 
 
-def _axes_of(node: Node) -> tuple[int, ...]:
+def axes_of(node: Node) -> tuple[int, ...]:
     labels = labels_of(node)
     return tuple(sorted(map(labels.index, proven(axes_at(node, 1 if node.input(1) else "axes", labels, []) or None))))
 
 
 class _Reader:
     def __init__(self, mean: Node, index: Index) -> None:
-        self._x, self._shape, self._axes = mean.operand(), shape_of(mean), _axes_of(mean)
+        self._x, self._shape, self._axes = mean.operand(), shape_of(mean), axes_of(mean)
         self._kept = tuple(1 if axis in self._axes else size for axis, size in enumerate(self._shape))
         self._epsilon = 0.0
         self.known: dict[Value, Polynomial] = {self._x: {Term(x=1): UNIT}}
@@ -137,7 +139,7 @@ class _Reader:
 
     def _reduced(self, node: Node, polynomial: Polynomial) -> Polynomial:
         count = 1 if node.is_a("ReduceMean") else product(self._shape[axis] for axis in self._axes)
-        if shape_of(node) != self._shape or _axes_of(node) != self._axes or not isinstance(count, int):
+        if shape_of(node) != self._shape or axes_of(node) != self._axes or not isinstance(count, int):
             raise NotProvenError
         total: Polynomial = {}
         for term, number in polynomial.items():
@@ -170,3 +172,11 @@ def normalised_in_groups(x: Value, groups: int, epsilon: float, op: Sketch) -> V
     planes = op.reshape(x, (known_shape(x)[0], groups, math.prod(outer) // groups, width))
     normalised = op.InstanceNormalization(planes, np.ones(groups), np.zeros(groups), epsilon=epsilon)
     return op.reshape(normalised, known_shape(x))
+
+
+def along_last_axis(x: Value, axes: Sequence[int], normalise: Callable[[Value], Value], op: Sketch) -> Value:
+    """For an operator that works on the last axis, to which `axes` are moved and merged."""
+    perm, outer = (*(axis for axis in range(rank(x)) if axis not in axes), *axes), rank(x) - len(axes)
+    shape = known_shape(moved := op.transpose(x, perm))
+    rows = op.reshape(moved, (*shape[:outer], product(shape[outer:])))
+    return op.transpose(op.reshape(normalise(rows), shape), invert(perm))

@@ -58,6 +58,9 @@ def raise_opset(work: Work) -> bool:
         return False
     lacking = {name for name in _written_at(highest, work) if not schema_of(name, opset)}
     firsts = {next(at for at in range(opset, highest + 1) if schema_of(name, at)): name for name in sorted(lacking)}
+    for node in work.index.nodes(target.operators):
+        least = min((way.get("min_opset", 0) for way in work.limits.support.ways(node.op_type)), default=0)
+        firsts |= {least: f"the target's {node.op_type}"} if opset < least <= highest and not node.domain else {}
     for wanted, name in sorted(firsts.items(), reverse=True):
         try:
             change_opset(work.graph, wanted)

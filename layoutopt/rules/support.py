@@ -10,15 +10,18 @@ import onnx
 
 from layoutopt.graph.dtypes import FLOATS
 from layoutopt.graph.model import Node, Value
+from layoutopt.rules.bounds import bounds_of
 from layoutopt.rules.registry import full_name
+from layoutopt.rules.resizes import is_told_by_sizes
 from layoutopt.rules.schemas import defaults_of, schema_of
 from layoutopt.rules.versions import InexpressibleError, respelled
 
 Terms: TypeAlias = Mapping[str, Any]
 """One way in which an operator is taken. A key that is none of `TERMS` names an attribute, and lists its values."""
 TERMS = {
-    **dict.fromkeys(["min_rank", "max_rank", "max_inputs", "max_outputs"], int),
-    **{"types": list, "constant": list, "floats": list, "last_axis": bool},
+    **dict.fromkeys(["min_rank", "max_rank", "max_inputs", "max_outputs", "min_opset"], int),
+    **dict.fromkeys(["types", "constant", "floats", "not_negative", "within", "factors"], list),
+    **dict.fromkeys(["last_axis", "told_by_sizes"], bool),
 }
 ANY_RANK = 64
 _NEVER_RUN = ("Identity", "Constant")
@@ -102,8 +105,40 @@ class Support:
             elif key == "last_axis" and wanted and first and first.shape:
                 if _setting(node, "axis", schema) not in (-1, len(first.shape) - 1):
                     yield "the target takes it only on the last axis"
+            elif key == "not_negative":
+                pairs = zip(names, node.inputs, strict=False)
+                fed = (name for name, value in pairs if name in wanted and _may_be_below_0(value))
+                yield from (f"the target gets it wrong where `{name}` is negative" for name in fed)
+            elif key == "within" and not _stays_within(node, *wanted):
+                yield f"the target gets it wrong outside [{wanted[0]:g}, {wanted[1]:g}]"
+            elif key == "factors" and factor_beyond(node, *wanted):
+                yield "its factor is beyond the target's numbers"
+            elif key == "min_opset" and self.opset < wanted:
+                yield f"the target gets it wrong below opset {wanted}"
+            elif key == "told_by_sizes" and wanted and not is_told_by_sizes(node, self.opset):
+                yield "the target works its scales out from the sizes, and gets other pixels"
             elif key not in TERMS and not _is_among(given := _setting(node, key, schema), wanted):
                 yield f"the target does not take it with {key} = {given}"
+
+
+def _may_be_below_0(value: Value | None) -> bool:
+    """A converter counts constant indices from the front by itself."""
+    return bool(value and value.varies and bounds_of(value).least < 0)
+
+
+def _stays_within(node: Node, least: float, most: float) -> bool:
+    """A quantised node runs on other kernels."""
+    bounds = bounds_of(node.input(0))
+    return bool(node.fed_by("DequantizeLinear")) or (least <= bounds.least and bounds.most <= most)
+
+
+def factor_beyond(node: Node, least: float, most: float) -> Value | None:
+    """A Mul's or Div's one number, if it takes two between these bounds to make it. One yet further out is a mask."""
+    for value in filter(None, node.inputs[not node.is_a("Mul") :]):
+        if value.is_constant and value.dtype == onnx.TensorProto.FLOAT and set(value.shape or ()) <= {1}:
+            size = abs(value.array().item())
+            return value if least**2 <= size < least or most < size <= most**2 / 16 else None
+    return None
 
 
 def _is_among(given: Any, wanted: list[Any]) -> bool:

@@ -75,7 +75,9 @@ def _term(operator: str, given: object, value: Any) -> tuple[str, Any]:
     values = list(value) if isinstance(value, list | tuple) else [value]
     if not all(type(each) in (int, float, str) for each in values):
         raise UsageError(f"`{key}` of `{operator}` must be a list of numbers or strings, not {value!r}")
-    if key in ("constant", "floats") and inputs:
+    if key in ("within", "factors") and (len(values) != 2 or str in map(type, values)):
+        raise UsageError(f"`{key}` of `{operator}` must be two numbers, the least and the most, not {value!r}")
+    if key in ("constant", "floats", "not_negative") and inputs:
         return key, [known(each, inputs, f"input of {operator}") for each in values]
     if key == "types":
         return key, list(map(type_entry, values))
@@ -85,7 +87,7 @@ def _term(operator: str, given: object, value: Any) -> tuple[str, Any]:
 def _attribute_value(operator: str, key: str, value: float | str) -> float | str:
     if words := _WORDS.get(f"{operator}.{key}", _WORDS.get(key)):
         return known(value, words.split(), f"`{key}` of {operator}")
-    is_text = any("STRING" in str(s.attributes[key].type) for s in _schemas()[operator] if key in s.attributes)
+    is_text = all("STRING" in str(s.attributes[key].type) for s in _schemas()[operator] if key in s.attributes)
     if is_text != isinstance(value, str):
         raise UsageError(f"`{key}` of `{operator}` holds {'strings' if is_text else 'numbers'}, not {value!r}")
     return value

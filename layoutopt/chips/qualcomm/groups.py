@@ -10,13 +10,13 @@ from contextlib import suppress
 
 from onnx import TensorProto
 
-from layoutopt.engine.proofs import known_shape, proven, rank, require
+from layoutopt.engine.proofs import known_shape, proven, rank, require, scalar_of
 from layoutopt.graph.index import Index
 from layoutopt.graph.model import Node, Value
 from layoutopt.rules.signature import NotProvenError
 
 _ON_INTEGERS = ("MatMulInteger", "ConvInteger")
-_HIGHEST_RANK = 4
+_HIGHEST_RANK, _LARGEST_EPSILON = 4, 1.001e-6
 
 
 def kept(index: Index, forbidden: frozenset[str]) -> set[Node]:
@@ -80,10 +80,14 @@ def _scaled_product(product: Node, quantiser: Node, index: Index) -> list[Node]:
 
 
 def _l2_norm(norm: Node, index: Index) -> list[Node]:
-    """`x / (ReduceL2(x) + epsilon)`, whose sum of squares would overflow outside the kernel."""
+    """`x / (ReduceL2(x) + epsilon)`, whose sum of squares would overflow outside the kernel.
+
+    The kernel bounds the sum of squares by epsilon instead, which will do only for a small one.
+    """
     adder = _next(norm, "Add", index)
     division = _next(adder, "Div", index)
-    require(_other(adder, norm.result).is_constant, division.inputs == [norm.operand(), adder.result])
+    require(proven(scalar_of(_other(adder, norm.result))) <= _LARGEST_EPSILON)
+    require(division.inputs == [norm.operand(), adder.result])
     require(rank(norm.result) == rank(division.result) <= _HIGHEST_RANK)
     return [norm, adder, division]
 

@@ -6,5 +6,7 @@ from layoutopt.engine import Form, Law, Op, Stage, law
 from layoutopt.engine.law import Build
 
 
-def lowering(form: str, description: str, pattern: Op, *examples: str) -> Callable[[Build], Law]:
-    return law(Form(form, description, is_required=True), pattern, *examples, stage=Stage.LOWER, shares=True)
+def lowering(
+    form: str, description: str, pattern: Op, *examples: str, stage: Stage = Stage.LOWER
+) -> Callable[[Build], Law]:
+    return law(Form(form, description, is_required=True), pattern, *examples, stage=stage, shares=True)

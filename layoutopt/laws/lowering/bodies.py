@@ -11,8 +11,17 @@ from layoutopt.graph.attributes import Attributes
 from layoutopt.laws.lowering import lowering
 from layoutopt.rules.schemas import schema_of
 
-# The bodies of the first two overflow where the operators do not, and the others draw, loop or read sequences.
-_UNFIT = ("Softplus", "ReduceLogSumExp", "Bernoulli", "Range", "SequenceMap")
+_UNFIT = (
+    *("Softplus", "ReduceLogSumExp", "ReduceLogSum", "ReduceL2", "MeanVarianceNormalization", "Gemm"),  # overflow
+    "LogSoftmax",  # has a lowering of its own
+    *("Bernoulli", "Range", "SequenceMap"),  # draw, loop or read sequences
+)
+# Their bodies square the data, so they are the last resort of a target that lacks the operator on the right.
+_NORMS = {
+    "LayerNormalization": "LayerNormalization",
+    "RMSNormalization": "RMSNormalization",
+    "GroupNormalization": "InstanceNormalization",
+}
 _REDUCTIONS_OPSET = 18  # They mean the same before it, but have no body there.
 FUNCTIONS = sorted(
     schema.name
@@ -31,12 +40,13 @@ FUNCTIONS = sorted(
     "forbid=Celu x[2,3]: y = Celu<alpha=2.0>(x)",
     "forbid=Softsign,Shrink opset=13 x[2,3]: s = Softsign(x)  y = Shrink<lambd=0.25>(s)",
     "forbid=ReduceL1 opset=13 x[2,3,4]: y = ReduceL1(x, [1])",
-    "forbid=ReduceLogSum x[2,3,4]: a = Abs(x)  y = ReduceLogSum<keepdims=0>(a, [1])",
     "forbid=LayerNormalization x[2,3,4] G[4] B[4]: y = LayerNormalization(x, G, B)",
     "forbid=Gelu opset=20 x[2,3]: y = Gelu(x)",
 )
 def function_body(m: Match, op: Sketch) -> Replacement:
-    require(m.limits.support.highest_rank(m.root) is None or m.limits.support.beyond_the_opset(m.root))
+    support, safer = m.limits.support, _NORMS.get(m.root.op_type)
+    is_lacking = support.highest_rank(m.root) is None and not (safer and support.ways(safer))
+    require(is_lacking or support.beyond_the_opset(m.root))
     is_reduction = m.root.op_type.startswith("Reduce")
     schema = proven(schema_of(m.root.op_type, max(m.opset, _REDUCTIONS_OPSET) if is_reduction else m.opset))
     function, opset = _function(schema, m)

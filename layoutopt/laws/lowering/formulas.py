@@ -5,24 +5,34 @@ from collections.abc import Callable
 from functools import reduce
 
 import numpy as np
-from onnx import TensorProto
+from onnx import TensorProto, helper
 
-from layoutopt.engine import Constant, Match, Op, Sketch, Value
+from layoutopt.engine import Match, Op, Sketch, Value
 from layoutopt.engine.proofs import length, proven, rank, require, scalar_of
-from layoutopt.graph.dtypes import FLOATS
+from layoutopt.graph.dtypes import FLOATS, NPU_FLOATS
 from layoutopt.laws.lowering import lowering
+
+# artanh(erf(x)) / x as a polynomial in (x / 4) ** 2, fitted so that erf has a relative error below 1e-7.
+_ERF = (2.38058297, -5.94440923, 5.74356782, -2.53865841, -0.0491076615, 1.64430488, 1.12837927)
 
 
 def _cosh(x: Value, op: Sketch) -> Value:
     return op.Add(*(op.Exp(op.Add(side, -math.log(2))) for side in (x, op.Mul(x, -1))))
 
 
+def _log1p(x: Value, op: Sketch) -> Value:
+    """For x up to 2. What the sum rounds away is added again."""
+    rounded = op.Add(x, 1)
+    return op.Add(op.Log(rounded), op.Sub(x, op.Add(rounded, -1)))
+
+
 def _asinh(x: Value, op: Sketch) -> Value:
     """Beyond 1, the size is taken out of the root."""
     size = op.Abs(x)
     outer, inner = op.Max(size, 1), op.Min(size, 1)
-    root = op.Sqrt(op.Add(op.Mul(inner, inner), op.Div(op.Div(1, outer), outer)))
-    return op.Mul(op.Sign(x), op.Add(op.Log(outer), op.Log(op.Add(inner, root))))
+    square, small = op.Mul(inner, inner), op.Div(op.Div(1, outer), outer)
+    root_less_one = op.Div(op.Add(square, op.Add(small, -1)), op.Add(op.Sqrt(op.Add(square, small)), 1))
+    return op.Mul(op.Sign(x), op.Add(op.Log(outer), _log1p(op.Add(inner, root_less_one), op)))
 
 
 def _asin(x: Value, op: Sketch) -> Value:
@@ -30,11 +40,13 @@ def _asin(x: Value, op: Sketch) -> Value:
 
 
 def _erf(x: Value, op: Sketch) -> Value:
-    """From GELU. erf(x) / x is even and, to float32's precision, constant below 2 ** -11. Beyond 4, erf is 1."""
-    x = op.Clip(x, -4, 4)
-    size = op.Clip(op.Abs(x), 2**-11, 4)
-    erf = op.Add(op.Div(op.Mul(op.Gelu(op.Mul(size, math.sqrt(2))), math.sqrt(2)), size), -1)
-    return op.Mul(erf, op.Div(x, size))
+    """Beyond 4, it is 1."""
+    x = op.Clip(x, min=-4.0, max=4.0)
+    square = op.Mul(op.Mul(x, x), 1 / 16)
+    series = op.Add(op.Mul(square, _ERF[0]), _ERF[1])
+    for number in _ERF[2:]:
+        series = op.Add(op.Mul(series, square), number)
+    return op.Tanh(op.Mul(x, series))
 
 
 FORMULAS: dict[str, Callable[[Value, Sketch], Value]] = {
@@ -43,7 +55,7 @@ FORMULAS: dict[str, Callable[[Value, Sketch], Value]] = {
     "Acosh": lambda x, op: op.Log(op.Add(x, op.Mul(op.Sqrt(op.Add(x, -1)), op.Sqrt(op.Add(x, 1))))),
     "Asin": _asin,
     "Asinh": _asinh,
-    "Atanh": lambda x, op: op.Mul(op.Log(op.Div(op.Add(x, 1), op.Sub(1, x))), 0.5),
+    "Atanh": lambda x, op: op.Mul(op.Sub(_log1p(x, op), _log1p(op.Mul(x, -1), op)), 0.5),
     "Ceil": lambda x, op: op.Mul(op.Floor(op.Mul(x, -1)), -1),
     "Cosh": _cosh,
     "Erf": _erf,
@@ -51,7 +63,7 @@ FORMULAS: dict[str, Callable[[Value, Sketch], Value]] = {
     "Neg": lambda x, op: op.Mul(x, -1),
     "Reciprocal": lambda x, op: op.Div(1, x),
     "Sinh": lambda x, op: op.Mul(op.Tanh(x), _cosh(x, op)),
-    "Softplus": lambda x, op: op.Add(op.Relu(x), op.Log(op.Add(op.Exp(op.Mul(op.Abs(x), -1)), 1))),
+    "Softplus": lambda x, op: op.Add(op.Relu(x), _log1p(op.Exp(op.Mul(op.Abs(x), -1)), op)),
     "Tan": lambda x, op: op.Div(op.Sin(x), op.Cos(x)),
 }
 
@@ -65,6 +77,7 @@ FORMULAS: dict[str, Callable[[Value, Sketch], Value]] = {
 def formula(m: Match, op: Sketch) -> Value:
     require(m.limits.support.highest_rank(m.root) is None)
     require(m.x.dtype != TensorProto.DOUBLE or m.root.is_a("Abs", "Ceil", "Neg", "Reciprocal"))  # kernels are lacking
+    require(not (m.root.is_a("Softplus") and m.limits.support.ways("Softplus")))
     return FORMULAS[m.root.op_type](m.x, op)
 
 
@@ -80,8 +93,11 @@ def comparisons(m: Match, op: Sketch) -> Value:
         require(m.x.dtype not in FLOATS)  # NaN would be lost
         return op.Sub(op.cast(op.Greater(m.x, 0), m.x.dtype), op.cast(op.Less(m.x, 0), m.x.dtype))
     signs = [sign for sign, name in ((1, "detect_positive"), (-1, "detect_negative")) if m.setting(name)]
-    require(signs)
-    return reduce(op.Or, (op.Equal(m.x, sign * math.inf) for sign in signs))
+    require(signs, m.x.dtype in NPU_FLOATS)
+    x = op.Abs(m.x) if signs[1:] else op.Mul(m.x, signs[0])
+    # A chip that saturates has nothing that equals infinity, but what stands for it exceeds every bound.
+    excess = op.Sub(x, op.Clip(x, 0, np.finfo(helper.tensor_dtype_to_np_dtype(x.dtype)).max))
+    return op.Or(op.Equal(x, math.inf), op.Greater(excess, 0))
 
 
 @lowering(
@@ -97,28 +113,8 @@ def equal_flags(m: Match, op: Sketch) -> Value:
 
 @lowering("sums", "Adds", Op("Sum Mean", ...), "forbid=Mean a[2,3] b[3] c[2,1]: y = Mean(a, b, c)")
 def sums(m: Match, op: Sketch) -> Value:
-    total = reduce(op.Add, map(m.root.operand, range(len(m.root.inputs))))
-    return op.Mul(total, 1 / len(m.root.inputs)) if m.root.is_a("Mean") else total
-
-
-@lowering(
-    "remainder",
-    "Floor and products, for a constant divisor; exact up to 4,096 times that divisor",
-    Op("Mod", "x", Constant("divisor")),
-    "forbid=Mod x[4,8]: s = Mul(x, 9.0)  y = Mod<fmod=1>(s, 0.7)",
-)
-def remainder(m: Match, op: Sketch) -> Value:
-    """The divisor is taken in two halves, whose products with the quotient are not rounded."""
-    divisor = np.abs(m.divisor.array())
-    require(m.setting("fmod"), m.x.dtype == TensorProto.FLOAT, np.all((divisor > 0) & np.isfinite(divisor)))
-    high = (divisor.view(np.uint32) & np.uint32(0xFFFFF000)).view(np.float32)
-    rest = op.Abs(m.x)
-    quotient = op.Floor(op.Div(rest, divisor))
-    for part in (high, divisor - high):
-        rest = op.Add(rest, op.Mul(quotient, -part)) if part.any() else rest
-    if np.any(np.frexp(divisor)[0] != 0.5):  # the quotient may have been rounded up to a whole number
-        rest = op.Where(op.Less(rest, 0), op.Add(rest, divisor), rest)
-    return op.Mul(rest, op.Sign(m.x))
+    terms = map(m.root.operand, range(len(m.root.inputs)))
+    return reduce(op.Add, (op.Mul(term, 1 / len(m.root.inputs)) if m.root.is_a("Mean") else term for term in terms))
 
 
 @lowering(
@@ -141,13 +137,16 @@ def scale_and_shift(m: Match, op: Sketch) -> Value:
     "a MatMul, with its factors and its bias apart",
     Op("Gemm", "a", "b", "c?"),
     "forbid=Gemm x[3,4] W[4,4] B[4]: y = Gemm<alpha=2.0, beta=0.5>(x, W, B)",
+    "forbid=Gemm x[3,4] z[5,4]: y = Gemm<alpha=0.01, transB=1>(x, z)",
 )
 def plain_gemm(m: Match, op: Sketch) -> Value:
     def scaled(value: Value, factor: float) -> Value:
         return value if factor == 1 else op.Mul(value, factor)
 
     a, b = (op.Transpose(x, perm=[1, 0]) if m.setting(name) else x for x, name in ((m.a, "transA"), (m.b, "transB")))
-    product, beta = scaled(op.MatMul(a, b), m.setting("alpha")), m.setting("beta")
+    alpha, beta = m.setting("alpha"), m.setting("beta")
+    # A small factor goes in first, as the product without it may be too large.
+    product = op.MatMul(a, scaled(b, alpha)) if abs(alpha) < 1 else scaled(op.MatMul(a, b), alpha)
     return op.Add(product, scaled(m.c, beta)) if m.get("c") and beta else product
 
 

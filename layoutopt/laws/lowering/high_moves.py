@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from layoutopt.engine import RESHAPES, Array, Match, Op, Replacement, Sketch, Value
-from layoutopt.engine.proofs import fixed_shape, known_shape, length, proven, require
+from layoutopt.engine.proofs import fixed_shape, is_finite, known_shape, length, proven, require
 from layoutopt.graph.dtypes import NPU_FLOATS
 from layoutopt.laws.lowering import lowering
 from layoutopt.laws.places import moves_to, own_places
@@ -98,7 +98,7 @@ def unfold_as_conv(m: Match, op: Sketch) -> Value:
         )
         x = op.sliced(x, axis, 0, int(at.max()) + 1)
         kernel, strides, steps = [*kernel, taps], [*strides, int(stride)], [*steps, int(step)]
-    require(x.dtype in NPU_FLOATS, kernel != strides)
+    require(x.dtype in NPU_FLOATS, kernel != strides, is_finite(x))
     one_hot = np.tile(np.eye(math.prod(kernel)), (length(x, 1), 1)).reshape(-1, 1, *kernel)
     return op.reshape(
         op.Conv(x, one_hot, group=length(x, 1), strides=strides, dilations=steps), known_shape(m.root.result)

@@ -7,6 +7,8 @@ from layoutopt.engine import Match, Op, Replacement, Sketch, Value
 from layoutopt.engine.proofs import fixed_shape, length, rank, require
 from layoutopt.laws.lowering import lowering
 
+_MOST_COPIES = 256
+
 
 @lowering(
     "pads_for_every_axis",
@@ -34,7 +36,7 @@ def edges_joined(m: Match, op: Sketch) -> Value:
     require(mode != "constant", pads.min() >= 0, m.limits.support.highest_rank(m.root) is None)
     for axis in np.flatnonzero(pads.any(0)).tolist():
         size, (before, after) = length(x, axis), pads[:, axis].tolist()
-        require(max(before, after) <= size - (mode == "reflect"))
+        require(max(before, after) <= (_MOST_COPIES if mode == "edge" else size - (mode == "reflect")))
         if mode == "wrap":
             left, right = [(size - before, size)] * bool(before), [(0, after)] * bool(after)
         else:

@@ -7,8 +7,9 @@ import numpy as np
 from layoutopt.engine import Match, Op, Sketch, Value
 from layoutopt.engine.proofs import fixed_shape, known_shape, length, rank, require
 from layoutopt.graph.dtypes import NPU_FLOATS
+from layoutopt.laws.by_layout.normalising import normalised
 from layoutopt.laws.lowering import lowering
-from layoutopt.laws.moments import normalised_in_groups
+from layoutopt.laws.moments import along_last_axis, normalised_in_groups
 
 
 @lowering(
@@ -52,3 +53,22 @@ def groups_as_instances(m: Match, op: Sketch) -> Value:
     each = np.arange(channels) // (channels // length(m.gain, 0))
     gain, shift = (op.reshape(op.Gather(v, each), (channels, *[1] * (rank(m.x) - 2))) for v in (m.gain, m.shift))
     return op.Add(op.Mul(normalised_in_groups(m.x, groups, m.setting("epsilon"), op), gain), shift)
+
+
+@lowering(
+    "standardised",
+    "a LayerNormalization of its axes",
+    Op("MeanVarianceNormalization", "x"),
+    "forbid=MeanVarianceNormalization x[2,3,4,5]: y = MeanVarianceNormalization<axes=[0,2,3]>(x)",
+    "forbid=MeanVarianceNormalization opset=13 x[2,3,4]: y = MeanVarianceNormalization<axes=[1]>(x)",
+)
+def standardised(m: Match, op: Sketch) -> Value:
+    """ONNX adds 1e-9 to the spread, which only keeps 0 / 0 away."""
+
+    def normalise(rows: Value) -> Value:
+        if op.opset >= 17 and m.limits.support.ways("LayerNormalization"):
+            return op.LayerNormalization(rows, np.ones(length(rows, -1)), epsilon=1e-18)
+        return normalised(op, rows, [rank(rows) - 1], 1e-18, centred=True)
+
+    require(m.x.dtype in NPU_FLOATS)
+    return along_last_axis(m.x, sorted({axis % rank(m.x) for axis in m.setting("axes")}), normalise, op)

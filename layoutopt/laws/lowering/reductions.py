@@ -1,10 +1,12 @@
 """Reductions, scans and choices along an axis."""
 
+import math
+
 import numpy as np
 from onnx import TensorProto
 
 from layoutopt.engine import Constant, Match, Op, Sketch, Value
-from layoutopt.engine.proofs import known_shape, length, proven, rank, require, scalar_of
+from layoutopt.engine.proofs import is_finite, known_shape, length, proven, rank, require, scalar_of
 from layoutopt.graph.dtypes import FLOATS, INDICES
 from layoutopt.laws.lowering import lowering
 from layoutopt.rules.versions import SOFTMAXES
@@ -12,13 +14,13 @@ from layoutopt.rules.versions import SOFTMAXES
 _LONGEST_TABLE = 2048
 
 
-def _axes(m: Match) -> list[int]:
+def reduced_axes(m: Match) -> list[int]:
     axes = m.setting("axes") or ([] if m.setting("noop_with_empty_axes") else range(rank(m.x)))
     require(axes)
     return [axis % rank(m.x) for axis in axes]
 
 
-def _kept_or_not(reduced: Value, m: Match, op: Sketch) -> Value:
+def kept_or_not(reduced: Value, m: Match, op: Sketch) -> Value:
     return reduced if m.setting("keepdims") else op.reshape(reduced, known_shape(m.root.result))
 
 
@@ -39,14 +41,14 @@ def _reversed(x: Value, axis: int, op: Sketch) -> Value:
 )
 def halving(m: Match, op: Sketch) -> Value:
     x = m.x
-    for axis in _axes(m):
+    for axis in reduced_axes(m):
         odd_ones = []
         while half := length(x, axis) // 2:
             odd_ones += [op.sliced(x, axis, 2 * half, 2 * half + 1)] if length(x, axis) % 2 else []
             x = op.Mul(op.sliced(x, axis, 0, half), op.sliced(x, axis, half, 2 * half))
         for other in odd_ones:
             x = op.Mul(x, other)
-    return _kept_or_not(x, m, op)
+    return kept_or_not(x, m, op)
 
 
 @lowering(
@@ -57,39 +59,48 @@ def halving(m: Match, op: Sketch) -> Value:
 )
 def log_sum_exp(m: Match, op: Sketch) -> Value:
     require(m.x.dtype == TensorProto.FLOAT, m.limits.support.highest_rank(m.root) is None)
-    largest = op.Clip(op.ReduceMax(m.x, axes=_axes(m)), np.finfo(np.float32).min, np.finfo(np.float32).max)
-    return _kept_or_not(op.Add(op.Log(op.ReduceSum(op.Exp(op.Sub(m.x, largest)), axes=_axes(m))), largest), m, op)
+    largest = op.Clip(op.ReduceMax(m.x, axes=reduced_axes(m)), np.finfo(np.float32).min, np.finfo(np.float32).max)
+    total = op.ReduceSum(op.Exp(op.Sub(m.x, largest)), axes=reduced_axes(m))
+    return kept_or_not(op.Add(op.Log(total), largest), m, op)
+
+
+@lowering(
+    "log_softmax",
+    "each distance from the largest, less the logarithm of their powers' sum",
+    Op("LogSoftmax", "x"),
+    "forbid=LogSoftmax x[2,7,3]: y = LogSoftmax<axis=1>(x)",
+    "base=qnn opset=11 x[2,7,3]: y = LogSoftmax(x)",
+)
+def log_softmax(m: Match, op: Sketch) -> Value:
+    """The sum is at least 1, beside which exp(-60) is nothing."""
+    require(m.x.dtype in FLOATS, m.limits.support.highest_rank(m.root) is None)
+    axis = m.setting("axis") % rank(m.x)
+    axes = [axis] if m.opset >= 13 else list(range(axis, rank(m.x)))
+    distances = op.Sub(m.x, op.ReduceMax(m.x, axes=axes))
+    return op.Sub(distances, op.Log(op.ReduceSum(op.Exp(op.Clip(distances, min=-60.0, max=0.0)), axes=axes)))
+
+
+@lowering(
+    "log_of_the_mean",
+    "the logarithm of the mean, plus that of the count",
+    Op("ReduceLogSum", "x"),
+    "forbid=ReduceLogSum x[2,3,4]: a = Abs(x)  y = ReduceLogSum<keepdims=0>(a, [1])",
+)
+def log_of_the_mean(m: Match, op: Sketch) -> Value:
+    """The sum itself may be too large."""
+    count = math.prod(length(m.x, axis) for axis in reduced_axes(m))
+    require(m.x.dtype in FLOATS, count)
+    return kept_or_not(op.Add(op.Log(op.ReduceMean(m.x, axes=reduced_axes(m))), math.log(count)), m, op)
 
 
 @lowering(
     "pool_as_norm",
     "a reduction over all pixels",
-    Op("GlobalAveragePool GlobalMaxPool GlobalLpPool", "x"),
-    *(f"forbid=Global{kind}Pool x[2,3,4,5]: y = Global{kind}Pool(x)" for kind in ("Average", "Max", "Lp")),
+    Op("GlobalAveragePool GlobalMaxPool", "x"),
+    *(f"forbid=Global{kind}Pool x[2,3,4,5]: y = Global{kind}Pool(x)" for kind in ("Average", "Max")),
 )
-def pool_as_norm(m: Match, op: Sketch) -> Value:
-    axes = list(range(2, rank(m.x)))
-    if not m.root.is_a("GlobalLpPool"):
-        return (op.ReduceMax if m.root.is_a("GlobalMaxPool") else op.ReduceMean)(m.x, axes=axes)
-    return _norm(m.x, axes, m.setting("p"), op)
-
-
-def _norm(x: Value, axes: list[int], power: int, op: Sketch) -> Value:
-    require(power > 0, x.dtype != TensorProto.FLOAT16 or power == 1)  # the powers would overflow
-    if power <= 2:
-        return op.ReduceL2(x, axes=axes) if power == 2 else op.ReduceSum(op.Abs(x), axes=axes)
-    return op.Pow(op.ReduceSum(op.Pow(op.Abs(x), np.float32(power)), axes=axes), np.float32(1 / power))
-
-
-@lowering(
-    "over_its_norm",
-    "a division by the norm",
-    Op("LpNormalization", "x"),
-    "forbid=LpNormalization x[2,3,4]: r = Relu(x)  y = LpNormalization<p=1, axis=1>(r)",
-)
-def over_its_norm(m: Match, op: Sketch) -> Value:
-    norm = _norm(m.x, [m.setting("axis") % rank(m.x)], m.setting("p"), op)
-    return op.Mul(m.x, op.Reciprocal(op.Where(op.Equal(norm, 0), 1, norm)))
+def pool_as_reduction(m: Match, op: Sketch) -> Value:
+    return (op.ReduceMax if m.root.is_a("GlobalMaxPool") else op.ReduceMean)(m.x, axes=list(range(2, rank(m.x))))
 
 
 @lowering(
@@ -118,7 +129,7 @@ def running_sum(m: Match, op: Sketch) -> Value:
         x = _reversed(m.x, axis, op) if is_reversed else m.x
         x = op.CumSum(op.padded(op.sliced(x, axis, 0, size - 1), axis, 1, 0) if skips else x, m.at)
         return _reversed(x, axis, op) if is_reversed else x
-    require(m.x.dtype in FLOATS, size <= _LONGEST_TABLE)
+    require(m.x.dtype in FLOATS, size <= _LONGEST_TABLE, is_finite(m.x))
     ones = np.triu(np.ones((size, size)), int(bool(skips)))
     return op.product_along(m.x, axis, ones.T if is_reversed else ones)
 

@@ -7,9 +7,11 @@ import numpy as np
 
 from layoutopt.algebra.orders import invert
 from layoutopt.engine import Array, Constant, Match, Op, Sketch, Value
-from layoutopt.engine.proofs import fixed_shape, known_shape, length, rank, require
+from layoutopt.engine.proofs import fixed_shape, is_finite, known_shape, length, rank, require
 from layoutopt.graph.dtypes import FLOATS, NPU_FLOATS
 from layoutopt.laws.lowering import lowering
+
+_MOST_GROUPS = 512
 
 
 @lowering(
@@ -21,7 +23,7 @@ from layoutopt.laws.lowering import lowering
 )
 def zeros_between_taps(m: Match, op: Sketch) -> Value:
     steps, taps = m.setting("dilations", []), fixed_shape(m.w)
-    require(set(steps) - {1}, m.setting("auto_pad") in ("NOTSET", "VALID"))
+    require(set(steps) - {1}, m.setting("auto_pad") in ("NOTSET", "VALID"), is_finite(m.x))
     kernel = [(size - 1) * step + 1 for size, step in zip(taps[2:], steps, strict=True)]
 
     def spread(weight: Array) -> Array:
@@ -30,6 +32,22 @@ def zeros_between_taps(m: Match, op: Sketch) -> Value:
         return wide
 
     return op.like(m.root, m.x, op.derived(m.w, spread, (*taps[:2], *kernel)), kernel_shape=kernel, dilations=None)
+
+
+@lowering(
+    "stride_as_slice",
+    "the same without strides, and a Slice",
+    Op("Conv", "x", "w", ...),
+    "base=qnn x[1,2,7,8] w[2,2,2,3]: y = Conv<dilations=[3,2], strides=[2,1]>(x, w)",
+)
+def stride_as_slice(m: Match, op: Sketch) -> Value:
+    """It computes what it then drops, so it is for where zeros between the taps will not do."""
+    strides = m.setting("strides", [1])
+    require(set(strides) - {1}, m.setting("auto_pad") in ("NOTSET", "VALID"), not (m.w.is_constant and is_finite(m.x)))
+    y = op.like(m.root, strides=None)
+    for axis, stride in enumerate(strides, 2):
+        y = op.sliced(y, axis, 0, length(y, axis), stride)
+    return y
 
 
 def _window(m: Match) -> tuple[list[int], list[int], list[int], list[int]]:
@@ -42,6 +60,46 @@ def _window(m: Match) -> tuple[list[int], list[int], list[int], list[int]]:
     lasts = (np.array(fixed_shape(m.root.result, 2)) - 1) * strides - pads[:axes]
     require(m.setting("ceil_mode", 0) in (0, 1), np.all(lasts < fixed_shape(m.x, 2)))
     return m.setting("kernel_shape"), strides, dilations, pads
+
+
+@lowering(
+    "overhang_as_padding",
+    "the same without `ceil_mode`, and with padding where a window hangs over",
+    Op("AveragePool", "x", ...),
+    "base=qnn x[1,2,7,8]: y = AveragePool<kernel_shape=[2,2], strides=[2,2], ceil_mode=1>(x)",
+    "base=qnn x[1,2,8,8]: y = AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], ceil_mode=1,"
+    " count_include_pad=1>(x)",
+)
+def overhang_as_padding(m: Match, op: Sketch) -> Value:
+    """The overhang never counts, even where the padding does."""
+    (kernel, strides, dilations, pads), axes = _window(m), rank(m.x) - 2
+    require(m.setting("ceil_mode"), set(dilations) == {1})
+    ends = (np.array(fixed_shape(m.root.result, 2)) - 1) * strides + kernel - fixed_shape(m.x, 2) - pads[:axes]
+    overhang, x = (ends - pads[axes:]).clip(0), m.x
+    if not overhang.any():
+        return op.like(m.root, ceil_mode=None)
+    if m.setting("count_include_pad") and any(pads):
+        x, pads = op.Pad(x, pads=[0, 0, *pads[:axes], 0, 0, *pads[axes:]]), [0] * 2 * axes
+    pads = [*pads[:axes], *(overhang + pads[axes:]).tolist()]
+    return op.like(m.root, x, pads=pads, auto_pad=None, ceil_mode=None, count_include_pad=None)
+
+
+@lowering(
+    "groups_apart",
+    "one for each group",
+    Op("ConvTranspose", "x", "w", "bias?", ...),
+    "base=qnn x[1,4,2,3,3] W[4,3,2,2,2] B[6]: y = ConvTranspose<group=2, strides=[2,2,2]>(x, W, B)",
+)
+def groups_apart(m: Match, op: Sketch) -> Value:
+    groups = m.setting("group")
+    require(1 < groups <= _MOST_GROUPS, set(m.setting("dilations", [1])) == {1})
+
+    def share(value: Value | None, axis: int, group: int) -> Value | None:
+        size = length(value, axis) // groups if value else 0
+        return value and op.sliced(value, axis, group * size, (group + 1) * size)
+
+    parts = ((share(m.x, 1, g), share(m.w, 0, g), share(m.get("bias"), 0, g)) for g in range(groups))
+    return op.joined([op.like(m.root, *operands, group=None) for operands in parts], 1)
 
 
 @lowering(
@@ -101,6 +159,7 @@ def blocks_as_pixels(m: Match, op: Sketch) -> Value:
     x, channels = op.reshape(m.x, (*known_shape(m.x)[:2], *(counts + 1).tolist())), length(m.x, 1) // taps
     if len(block) == 2 and len({*block, *strides}) == 1 and set(steps) == {1} and not (any(pads) or rest.any()):
         return op.DepthToSpace(x, blocksize=strides[0], mode="CRD")
+    require(is_finite(m.x))
     one_hot = np.tile(np.eye(taps), (channels, 1)).reshape(-1, 1, *block)
     settings = {"strides": strides, "dilations": steps, "pads": pads, "output_padding": rest.tolist()}
     return op.ConvTranspose(x, one_hot, group=channels, **settings)
