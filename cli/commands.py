@@ -58,7 +58,7 @@ def layoutopt_command() -> None:
 @click.option("--save-profile", "profile", metavar="FILE.toml", help="Also write the target that gives this result.")
 @quantising_options
 @interface_options
-@click.option("--no-verify", is_flag=True, help="Do not compare the two models in onnxruntime.")
+@click.option("--no-verify", is_flag=True, help="Do not compare the two models, on the CPU or on the chip.")
 @deep_option
 @click.option("--external-data", is_flag=True, help="Write the weights to OUTPUT.data.")
 @click.option("--force", is_flag=True, help="Allow writing over a file that this run reads.")
@@ -132,6 +132,8 @@ def explain(model: str, page: str | None, as_json: bool, quiet: bool, verbose: b
 @click.option("--seed", type=int, default=0, help="Seeds the inputs (default 0).")
 @click.option("--rtol", type=float, help="Relative tolerance; by default it follows the type.")
 @click.option("--atol", type=float, help="Absolute tolerance; by default it follows the output's scale.")
+@click.option("--on", metavar="CHIP", help="Also run both in this chip's emulator.")
+@effort_option
 @deep_option
 @output_options
 def verify(a: str, b: str, as_json: bool, quiet: bool, verbose: bool, **options: Any) -> int:
@@ -140,6 +142,7 @@ def verify(a: str, b: str, as_json: bool, quiet: bool, verbose: bool, **options:
     \b
     Examples:
       layoutopt verify model.onnx out.onnx --deep
+      layoutopt verify model.onnx out.onnx --on {runtime} --input-data samples.npz
       layoutopt verify model.onnx camera.onnx --input-layout nchw:nhwc
     """
     with progress(quiet=quiet, verbose=verbose):

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -28,8 +29,12 @@ def _shapes(context: click.Context, option: click.Parameter, entries: tuple[str,
         raise click.BadParameter(f"write {form}, with whole numbers") from None
 
 
-def _data(context: click.Context, option: click.Parameter, entries: tuple[str, ...]) -> dict[str, Any]:
+def _data(context: click.Context, option: click.Parameter, entries: tuple[str, ...]) -> dict[str, Any] | str:
     context.meta[DATA_FILES] = paths_of(entries)
+    if folders := list(filter(os.path.isdir, entries)):
+        if len(entries) > 1:
+            raise click.BadParameter(f"the folder {folders[0]} gives whole samples; pass nothing beside it")
+        return folders[0]
     return read_arrays(entries)
 
 
@@ -45,7 +50,9 @@ def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
 page_option = click.option("--report", "page", metavar="FILE.html", help="Also write the report as a page.")
 
 choice_options = together(
-    click.option("--target", metavar="NAME|FILE", help=f"{', '.join(TARGETS)}, or a TOML profile."),
+    click.option(
+        "--target", metavar="NAME|FILE", help=f"{', '.join(TARGETS)}, or a TOML profile. NAME:CHIP names the chip."
+    ),
     click.option(
         "--strategy",
         type=click.Choice(["optimal", "forward"], case_sensitive=False),
@@ -80,14 +87,18 @@ sample_options = together(
         help="Sizes to run at and to count bytes at. Declared shapes stay.",
     ),
     click.option(
-        "--input-data", multiple=True, callback=_data, metavar="NAME:FILE.npy|FILE.npz", help="Values to run with."
+        "--input-data",
+        multiple=True,
+        callback=_data,
+        metavar="NAME:FILE.npy|FILE.npz|FOLDER",
+        help="Real inputs: one sample, many stacked on a new first axis, or a folder with an .npz for each.",
     ),
 )
 
 interface_options = together(layout_options, sample_options)
 
 effort_option = click.option(
-    "--effort", type=float, metavar="SECONDS", help="About how long measuring may take at most (default 240)."
+    "--effort", type=float, metavar="SECONDS", help="About how long a search may take at most (default 240)."
 )
 
 deep_option = click.option("--deep", is_flag=True, help="Compare the intermediate tensors too.")

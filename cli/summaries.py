@@ -8,9 +8,10 @@ from .quantising import show_quantisation
 from .terminal import say, sentence, show_notes, table
 
 if TYPE_CHECKING:
-    from layoutopt import Measurement, Reading, Refusal, Report, Verification
+    from layoutopt import ChipCheck, Measurement, Reading, Refusal, Report, Verification
 
 _MOST_GROUPS = 8
+_COLOURS = {"good": "green", "doubtful": "yellow", "bad": "red"}
 
 
 def _figures(report: Report) -> None:
@@ -34,16 +35,32 @@ def _transposes(report: Report) -> None:
 def _forms(report: Report) -> None:
     if report.forms:
         table([("count", "form", ""), *((form.count, form.name, form.description) for form in report.forms)], "><<")
-    if report.check_with and not report.measurement:
+    if (
+        report.check_with
+        and not report.measurement
+        and not (report.chip and report.chip.after and not report.chip.after.on_cpu)
+    ):
         _refused("Expected on the CPU:", report.refused_by_kind())
-        if not report.refused and not report.flags_to_fix:
+        if not report.refused and not report.flags_to_fix and not (report.chip and report.chip.after):
             say("The profile expects no node on the CPU.")
 
 
 def _verdict(verification: Verification) -> None:
-    colour = {"good": "green", "doubtful": "yellow", "bad": "red"}[verification.mood]
-    say(sentence(verification.summary()), style=colour)
+    say(sentence(verification.summary()), style=_COLOURS[verification.mood])
     show_notes(verification.notes)
+
+
+def _chip_figures(chip: ChipCheck) -> None:
+    def spelled(title: str, figure: float | None) -> str | None:
+        return None if figure is None else f"{figure:.1f}" if "dB" in title else f"{figure:,.0f}"
+
+    if rows := [(title, *(spelled(title, figure) for figure in both)) for title, *both in chip.figures()]:
+        table([(chip.runtime, "before", "after"), *rows], "<>>")
+
+
+def _chip_verdict(chip: ChipCheck) -> None:
+    say(sentence(chip.summary()), style=_COLOURS[chip.mood])
+    show_notes(chip.remarks())
 
 
 def show_result(report: Report, model: str, output: str, seconds: float) -> None:
@@ -51,14 +68,18 @@ def show_result(report: Report, model: str, output: str, seconds: float) -> None
     if contest := report.measurement:
         show_measurement(contest)
         say(f"{sentence(contest.summary())}.", style="yellow" if contest.keeps_the_original else "green")
+    if report.chip:
+        _chip_figures(report.chip)
     if report.verification is not None:
         _verdict(report.verification)
     else:
         say("Not checked, as --no-verify asks.", style="yellow")
+    if report.chip:
+        _chip_verdict(report.chip)
     if report.quantisation:
         show_quantisation(report.quantisation)
     say(f"Wrote {output} in {seconds:.1f} s.")
-    if report.check_with and not contest:
+    if report.check_with and not contest and not report.chip:
         import layoutopt
 
         command = " ".join(map(layoutopt.quoted, ["layoutopt", "measure", model, output, "--on", report.check_with]))
@@ -115,6 +136,8 @@ def show_measurement(measurement: Measurement) -> None:
     for row in measurement.tried:
         if row.problem:
             say(f"  {row.name} {row.problem}", style="dim")
+        if row.fault:
+            say(f"  {row.name} goes wrong: {row.fault}", style="red")
     for row in measurement.shown:
         _refused(f"On the CPU in {row.name}:", row.refused_by_kind())
         _dearest(row)
@@ -153,4 +176,10 @@ def show_verification(verification: Verification) -> None:
             for out in verification.outputs
         ]
         table([("output", "shape", "type", "largest error", "verdict"), *rows], "<<<><")
+    if chip := verification.chip if hasattr(verification, "chip") else None:
+        _chip_figures(chip)
     _verdict(verification)
+    if chip and chip.summary() in verification.summary():
+        show_notes(chip.remarks())
+    elif chip:
+        _chip_verdict(chip)

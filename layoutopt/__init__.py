@@ -22,6 +22,7 @@ from layoutopt.errors import (
     printable,
 )
 from layoutopt.interface.quoting import quoted
+from layoutopt.report.chip import ChipCheck
 from layoutopt.report.measurement import Measurement, Reading
 from layoutopt.report.nodes import Refusal
 from layoutopt.report.quantisation import Quantisation
@@ -40,6 +41,7 @@ __all__ = [
     "AccuracyError",
     "CannotMeasureError",
     "CannotVerifyError",
+    "ChipCheck",
     "LayoutoptError",
     "Measurement",
     "MismatchError",

@@ -12,15 +12,16 @@ from pathlib import Path
 from typing import get_args
 
 from layoutopt import files, pipeline
+from layoutopt.checking import check_is_emulated, check_on_chip, inspect_values, verify_on_chip
 from layoutopt.chips.finding import find_runtime
 from layoutopt.choice.plan import Strategy
 from layoutopt.domains.ops.definitions import add_definitions
 from layoutopt.errors import MismatchError, UsageError
 from layoutopt.files import Draft, ModelLike, Source
-from layoutopt.graph.model import Array
 from layoutopt.hints import find_hints
 from layoutopt.inputs import other_inputs
 from layoutopt.interface import Interface, Layouts, describe
+from layoutopt.interface.sample_sets import SampleSet
 from layoutopt.passes.validity import blaming_invalid
 from layoutopt.pipeline import Options
 from layoutopt.quantising.quantiser import quantiser_for
@@ -30,7 +31,7 @@ from layoutopt.report.report import Report
 from layoutopt.result import Result
 from layoutopt.search import Effort, Subject, hold_contest, survey
 from layoutopt.targets.target import UNCHANGED, Target, TargetLike
-from layoutopt.verification import Settings, Verification, compare
+from layoutopt.verification import Settings, Verification, compare, compare_on_each_sample
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +45,7 @@ def optimize(
     input_layouts: Layouts | None = None,
     output_layouts: Layouts | None = None,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
-    input_data: Mapping[str, Array] | None = None,
+    input_data: SampleSet | None = None,
     fix_shapes: bool = False,
     verify: bool = True,
     deep: bool = False,
@@ -57,16 +58,18 @@ def optimize(
     """Take the Transposes out of a model: a ModelProto, an onnx_ir.Model or a path. The argument is never changed.
 
     `target` is `onnx` by default. With `measure`, that runtime picks the best of several results within about `effort`
-    seconds. With `quantise`, the verified result is quantised on the samples of `calibration`.
+    seconds. With `quantise`, the verified result is quantised on the samples of `calibration`. Where a
+    target's compiler is installed, the result is checked on its chip, and repaired if `input_data` shows a fault.
 
     Raises MismatchError if the result computes something else, AccuracyError if quantising leaves an output less than
     `min_snr` dB, and another LayoutoptError for bad input.
     """
     start, clock = time.perf_counter(), Effort(effort)
-    if measure is None and effort is not None:
+    is_checked = verify and target is not None and Target.load(target).check_with
+    if measure is None and effort is not None and not is_checked:
         raise UsageError("--effort bounds the time for measuring; pass --measure RUNTIME too, or drop it")
     runtime = None if measure is None else find_runtime(measure)
-    source = _load(model, other_inputs(target, calibration, measure))
+    source = _load(model, other_inputs(target, calibration, input_data, runtime=measure))
     interface = describe(source.proto, input_layouts, output_layouts, input_shapes, input_data, fix_shapes)
     check = partial(_check, Settings(interface, deep=deep) if verify else None)
     with quantiser_for(source, interface, quantise, calibration, min_snr) as quantiser:
@@ -83,6 +86,9 @@ def optimize(
         else:
             result, quantised = _solve(source, choices[0]), None
             verification = check(result._draft)
+        if verification and result.target.check_with and not quantiser:
+            result, first = check_on_chip(result, effort), result
+            verification = verification if result is first else check(result._draft)
         if verification is not None and not verification.agree:
             raise MismatchError(f"{verification.summary()}; nothing was written, and this is a bug worth reporting")
         if quantiser:
@@ -104,13 +110,13 @@ def explain(
     input_layouts: Layouts | None = None,
     output_layouts: Layouts | None = None,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
-    input_data: Mapping[str, Array] | None = None,
+    input_data: SampleSet | None = None,
     fix_shapes: bool = False,
     html: str | os.PathLike[str] | None = None,
 ) -> Report:
     """Say why each Transpose would remain after `optimize`, and what would help. `html` also gets it as a page."""
     start = time.perf_counter()
-    source = _load(model, other_inputs(target))
+    source = _load(model, other_inputs(target, input_data))
     interface = describe(source.proto, input_layouts, output_layouts, input_shapes, input_data, fix_shapes)
     result = _solve(source, _options(interface, target, strategy, inline), with_hints=True)
     result.report = replace(result.report, seconds=time.perf_counter() - start)
@@ -126,32 +132,38 @@ def verify(
     input_layouts: Layouts | None = None,
     output_layouts: Layouts | None = None,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
-    input_data: Mapping[str, Array] | None = None,
+    input_data: SampleSet | None = None,
     trials: int = 2,
     seed: int = 0,
     rtol: float | None = None,
     atol: float | None = None,
     deep: bool = False,
+    on: str | None = None,
+    effort: float | None = None,
 ) -> Verification:
     """Run two models on the same inputs. The result is true if they agree.
 
-    Layouts say how `b` differs from `a`. Shapes and data are given as `a` takes them.
+    Layouts say how `b` differs from `a`. Shapes and data are given as `a` takes them. With `on`, both also run
+    in that chip's emulator, and a search for the node at fault may take about `effort` seconds.
     """
-    first = _load(a)
+    runtime, clock, first = None if on is None else find_runtime(on), Effort(effort), _load(a)
     interface = describe(first.proto, input_layouts, output_layouts, input_shapes, input_data)
     settings = Settings(interface, trials=trials, seed=seed, rtol=rtol, atol=atol, deep=deep)
     second = _load(b)
     for source in (first, second):
         with _collector_paused(), blaming_invalid(source):
             pipeline.read_graph(source, Options(Target()))  # a broken graph is bad input, not a difference
-    return compare(first, second, settings)
+    if runtime:
+        check_is_emulated(runtime, second)
+    found = compare_on_each_sample(first, second, settings)
+    return verify_on_chip(found, first, second, interface, runtime, clock) if runtime else found
 
 
 def measure(
     *models: ModelLike | list[ModelLike] | tuple[ModelLike, ...],
     on: str,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
-    input_data: Mapping[str, Array] | None = None,
+    input_data: SampleSet | None = None,
     effort: float | None = None,
     html: str | os.PathLike[str] | None = None,
 ) -> Measurement:
@@ -160,19 +172,20 @@ def measure(
     `html` also gets it as a page. Raises CannotMeasureError if none gets a cost.
     """
     clock, runtime, subjects = Effort(effort), find_runtime(on), list[Subject]()
+    input_data = list(input_data) if isinstance(input_data, Iterator) else input_data  # each model reads it
     for model in [model for given in models for model in (given if isinstance(given, list | tuple) else [given])]:
         name = os.fspath(model) if isinstance(model, str | os.PathLike) else f"model {len(subjects) + 1}"
-        source = _load(model, other_inputs(runtime=on))
+        source = _load(model, other_inputs(None, input_data, runtime=on))
         subjects.append(Subject(name, source, describe(source.proto, None, None, input_shapes, input_data)))
     if not subjects:
         raise UsageError("there is no model to measure; pass one or more")
     if html is None:
-        return survey(subjects, runtime, clock)
+        return survey(subjects, runtime, clock, inspect_values)
     from layoutopt.report.page import render_measurement  # few runs need it
 
     for subject in subjects:
         files.check_companions([Path(html)], subject.source)
-    measurement = survey(subjects, runtime, clock)
+    measurement = survey(subjects, runtime, clock, inspect_values)
     files.write_atomically(Path(html), render_measurement(measurement).encode())
     return measurement
 

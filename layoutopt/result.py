@@ -38,9 +38,9 @@ def draft_of(source: Source, options: Options, outcome: Outcome) -> Draft:
 class Result:
     """An optimised model. Its weights stay where they were until it is saved or `model` is read."""
 
-    def __init__(self, source: Source, options: Options, outcome: Outcome) -> None:
-        self._options, self._graph = options, outcome.graph
-        self._draft = draft_of(source, options, outcome)
+    def __init__(self, source: Source, options: Options, outcome: Outcome, draft: Draft | None = None) -> None:
+        self._options, self._outcome, self._graph = options, outcome, outcome.graph
+        self._draft = draft or draft_of(source, options, outcome)
         self.report = _report_on(outcome, options, self._draft)
         self.target = options.target
         """Gives this model again, also where it was found by measuring."""

@@ -142,7 +142,7 @@ def test_the_summary_leads_with_what_stays_on_the_cpu(tmp_path, capsys):
         < text.index("Det `y`")
         < text.index("Transposes")
     )
-    assert "Nothing was compiled" in text and "--on qnn:v73" in text
+    assert "Not checked on qnn:v73: qnn:v73 is not installed" in text
 
 
 def test_the_summary_starts_with_the_flags_that_fix_symbolic_sizes(tmp_path, capsys):

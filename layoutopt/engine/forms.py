@@ -15,6 +15,8 @@ class Form(NamedTuple):
     default: bool = True
     is_required: bool = False
     """Whether it serves a target's limits. It then has no switch."""
+    keeps_in_range: bool = False
+    """Whether it keeps a chip right on large or small values. It is then worth its cycles."""
 
 
 class Limits(NamedTuple):

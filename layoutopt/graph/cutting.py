@@ -36,15 +36,15 @@ def cut_out(graph: Graph, nodes: Iterable[Node]) -> Graph:
     made = [value for node in inside for value in node.outputs if value and value.varies]
     scope = Scope(
         onnx.GraphProto(name="cut"),
-        inputs=[_declared(value) for value in read if value.producer not in chosen and value not in main.initializers],
-        outputs=[_declared(value) for value in made if value in wanted],
+        inputs=[declared(value) for value in read if value.producer not in chosen and value not in main.initializers],
+        outputs=[declared(value) for value in made if value in wanted],
         initializers={value: main.initializers[value] for value in read if value in main.initializers},
         nodes=inside,
     )
     return replace(graph, main=scope, annotations={})
 
 
-def _declared(value: Value) -> tuple[Value, onnx.ValueInfoProto]:
+def declared(value: Value) -> tuple[Value, onnx.ValueInfoProto]:
     if value.container:
         return value, helper.make_value_info(value.name, onnx.TypeProto.FromString(value.container))
     sizes = None if value.shape is None else [size if isinstance(size, int) else None for size in value.shape]

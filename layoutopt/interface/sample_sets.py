@@ -4,7 +4,7 @@ import math
 import os
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -21,6 +21,8 @@ from layoutopt.interface.samples import check_samples
 Feeds: TypeAlias = dict[str, np.ndarray[Any, Any]]
 SampleSet: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Iterable[Mapping[str, Any]]
 """An .npz file or a dict of stacked samples, a folder with an .npz file for each, or the samples one by one."""
+Reader: TypeAlias = Callable[[], Iterator[tuple[str, Feeds]]]
+"""Each call starts anew, and gives the samples with their titles for messages."""
 
 _STACKED = "stack the samples of each input on a new first axis"
 
@@ -50,8 +52,31 @@ def _check_shape(name: str, shape: ports.Extents, dims: ports.Dims | None) -> No
     raise UsageError(f"input {name!r} takes {ports.spell(dims)}, not {ports.spell(shape)}; {advice}")
 
 
-def reader(given: SampleSet, folder: Path) -> Callable[[], Iterator[tuple[str, Feeds]]]:
-    """Each call starts anew, and gives the samples with their titles for messages."""
+def one_or_many(model: onnx.ModelProto, given: SampleSet) -> Reader:
+    """As `reader`, but a file or a dict is one sample unless its arrays have an axis more than their inputs."""
+    if isinstance(given, str | os.PathLike) and not os.path.isdir(given):  # noqa: PTH112  # never raises
+        with _reading(Path(given)), _members(Path(given)) as members:
+            ranks = {name: len(_stack(member)[0]) for name, member in members.items()}
+        if not _are_stacked(model, ranks):
+            return lambda: iter([(os.fspath(given), _whole(Path(given)))])
+    elif isinstance(given, Mapping) and not _are_stacked(model, {name: _rank(each) for name, each in given.items()}):
+        return lambda: iter([("", dict(given))])
+    return reader(given, None)
+
+
+def _rank(values: Any) -> int | None:
+    with suppress(ValueError, TypeError, RuntimeError):  # The checks will say what is wrong with it.
+        return np.ndim(values)
+    return None
+
+
+def _are_stacked(model: onnx.ModelProto, ranks: Mapping[str, int | None]) -> bool:
+    declared = {name: ports.dims_of(name, kind) for name, kind in ports.declared_inputs(model).items() if name in ranks}
+    return {ranks[name] == len(dims) + 1 for name, dims in declared.items() if dims is not None} == {True}
+
+
+def reader(given: SampleSet, folder: Path | None) -> Reader:
+    """Samples that come one by one are kept in the `folder`, or else in memory."""
     if isinstance(given, str | os.PathLike):
         path = Path(given)
         return partial(_in_folder if os.path.isdir(path) else _in_file, path)  # noqa: PTH112  # never raises
@@ -61,6 +86,9 @@ def reader(given: SampleSet, folder: Path) -> Callable[[], Iterator[tuple[str, F
         return lambda: ((f"sample {k}", {name: s[k, ...] for name, s in stacks.items()}) for k in range(total))
     if not isinstance(given, Iterable):
         raise UsageError(f"the data is a {type(given).__name__}; pass a path, or dicts of arrays by input")
+    if folder is None:
+        kept = [(f"sample {k}", _arrays(sample, f"sample {k}")) for k, sample in enumerate(given)]
+        return lambda: iter(kept)
     total = 0
     for total, sample in enumerate(given, 1):
         _keep(_arrays(sample, f"sample {total - 1}"), folder / f"sample{total - 1}.npz")

@@ -4,6 +4,7 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from layoutopt.report.faults import Fault
 from layoutopt.report.nodes import NodeCost, Place, Refusal, by_kind, grouped
 
 ORIGINAL = "the original"
@@ -30,7 +31,10 @@ class Reading:
     refused: tuple[Refusal, ...] | None = None
     fails_at: Place | None = None
     snr: float | None = None
-    """Of its weakest output, in dB, if it was quantised."""
+    """Of its weakest output, in dB, if it was quantised or emulated."""
+    traffic: float | None = None
+    """The bytes that one run moves to and from memory."""
+    fault: Fault | None = None
 
     def equal_nodes(self) -> list[list[NodeCost]]:
         """Those of one operator and shape, the dearest group first."""

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 from layoutopt.algebra.orders import PermuteVector
+from layoutopt.report.chip import ChipCheck
 from layoutopt.report.figures import Figures
 from layoutopt.report.measurement import Contest
 from layoutopt.report.nodes import Refusal, by_kind
@@ -77,6 +78,7 @@ class Report:
     refused: tuple[Refusal, ...] = ()
     flags_to_fix: str | None = None
     check_with: str | None = None
+    chip: ChipCheck | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""

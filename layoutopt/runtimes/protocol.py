@@ -108,6 +108,8 @@ class Runtime:
     """Called once in each child. What it raises is no model's fault."""
     package: str | None = None
     """The module that the extra of the runtime's name installs."""
+    version: str = ""
+    """Of its compiler, if `package` does not tell. What is remembered holds for one version only."""
     unit: str = "ms"
     method: Literal["time", "estimate", "command"] = "time"
     """A time is noisy and comes with values. An estimate is the same each time. A command may be either."""

@@ -15,12 +15,17 @@ _FINE, _COARSE = 1e-3, 2e-2
 _HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
 
+def is_quantised(source: Source) -> bool:
+    return any("Quantize" in node.op_type or node.op_type.startswith("QLinear") for node in all_nodes(source.proto))
+
+
 def tolerance_for(source: Source, runtime: Runtime) -> float:
     """As a share of a value. Runtimes round 8 and 16 bits at places of their own choice."""
-    is_quantised = any("Quantize" in n.op_type or n.op_type.startswith("QLinear") for n in all_nodes(source.proto))
     types = [tensor.data_type for tensor in all_tensors(source.proto)]
     types += [port.type.tensor_type.elem_type for port in (*source.proto.graph.input, *source.proto.graph.output)]
-    return _COARSE if is_quantised or runtime.may_use_halves or any(kind in _HALVES for kind in types) else _FINE
+    return (
+        _COARSE if is_quantised(source) or runtime.may_use_halves or any(kind in _HALVES for kind in types) else _FINE
+    )
 
 
 def values_agree(want: list[Any] | None, got: list[Any] | None, tolerance: float) -> bool:

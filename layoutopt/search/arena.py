@@ -1,6 +1,7 @@
 """Where models meet a runtime: each is loaded and checked once, and then they run in turns."""
 
 import itertools
+import logging
 import shutil
 import time
 from collections.abc import Iterator, Sequence
@@ -10,13 +11,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from layoutopt.files import Draft, scratch_folder
+from layoutopt.report.faults import Fault
 from layoutopt.report.nodes import Place
+from layoutopt.runtimes.noise import snr
 from layoutopt.runtimes.protocol import Offload, Profile, RunFailure, Runtime, Workload
 from layoutopt.runtimes.worker import Worker
 from layoutopt.search.legend import Legend
 from layoutopt.search.margins import is_lopsided, is_steady
+from layoutopt.search.memory import Known, Memory
 from layoutopt.search.samples import Sample
+from layoutopt.verification import SampleRun
 
+log = logging.getLogger(__name__)
 WRONG = "gives other values than onnxruntime"
 _STEADY_ROUNDS = 3
 
@@ -36,8 +42,14 @@ class Entrant:
     traffic: float | None = None
     snr: float | None = None
     fails_at: Place | None = None
+    fault: Fault | None = None
     seconds_to_load: float = 0
     seconds_to_run: float = 0
+
+    @property
+    def works(self) -> bool:
+        """One of which a chip takes nothing has no cost, and still runs."""
+        return self.cost is not None or bool(self.offload and not self.offload.partitions)
 
 
 class Pace(NamedTuple):
@@ -67,10 +79,28 @@ class Arena:
         self.entrants.append(self.warm_up(name, model, sample, legend))
         return self.entrants[-1]
 
-    def try_out(self, model: Draft) -> Entrant:
-        """Only for an estimate, which needs no data."""
-        self.retire(entrant := self.warm_up("a part", model, Sample([])))
+    def try_out(self, model: Draft, trials: Sequence[SampleRun] = (), name: str = "a part") -> Entrant:
+        """Only for an estimate, which is the same each time, and so is remembered."""
+        memory = Memory(self.runtime, model, trials)
+        if known := memory.recall():
+            return Entrant(name, model, Workload(self._folder, self._folder, {}, []), **known._asdict())
+        log.info("compiling %s for %s", name, self.runtime.name)
+        self.emulate(entrant := self.warm_up(name, model, Sample([])), trials)
+        self.retire(entrant)
+        if entrant.cost is not None and entrant.offload and not entrant.problem:
+            memory.keep(Known(entrant.cost, entrant.offload, entrant.traffic, entrant.snr))
         return entrant
+
+    def emulate(self, entrant: Entrant, trials: Sequence[SampleRun]) -> None:
+        """Gives it the dB of its worst trial."""
+        found: list[float] = []
+        try:
+            for feeds, outputs in trials if entrant.works else ():
+                log.info("running %s in the emulator, %d of %d", entrant.name, len(found) + 1, len(trials))
+                found.append(snr(outputs, self.worker.compute(entrant.workload, feeds)))
+        except RunFailure as failure:
+            entrant.problem, entrant.cost, entrant.offload, found = str(failure), None, None, []
+        entrant.snr = min(found, default=None)
 
     def warm_up(self, name: str, model: Draft | Path, sample: Sample, legend: Legend | None = None) -> Entrant:
         """Loads and checks a model without listing it."""

@@ -33,7 +33,7 @@ Check = Callable[[Draft], Verification | None]
 
 _RESERVE = 0.15
 """The share of the effort that is kept for confirming and verifying the winner."""
-_SHARE_FOR_SITES, _LEAST_SITE_GAIN = 0.35, 0.001
+_SHARE_FOR_SITES = 0.35
 _MOST_LOSS_DB = 1
 _PATIENCE, _LEAST_PATIENCE_SECONDS = 10, 60
 """A contestant that takes this many times the original's time to load and run is taken to hang."""
@@ -107,16 +107,11 @@ class _Search:
 
     def _promising_sites(self, best: Contestant) -> dict[str, bool]:
         """The largest gain first. A cut-out has no samples to be quantised on."""
-        entrant, effort, flips = self._leader or self._original, self._effort, []
-        if self._quantiser or not entrant.cost or self._arena.runtime.method == "command":
+        if self._quantiser or self._arena.runtime.method == "command":
             return {}
-        costs = entrant.legend.costs(entrant.profile.costs or {}, entrant.cost) if entrant.legend else ()
-        deadline = effort.spent + _SHARE_FOR_SITES * effort.left
-        for flip in SiteTrials(self._users_graph, self._arena).flips(best, costs):
-            flips += [flip] if flip.gain > _LEAST_SITE_GAIN * entrant.cost else []
-            if effort.spent > deadline:
-                break
-        return {flip.key: flip.is_on for flip in sorted(flips, key=lambda flip: -flip.gain)}
+        entrant, seconds = self._leader or self._original, _SHARE_FOR_SITES * self._effort.left
+        trials = SiteTrials(self._users_graph, self._arena)
+        return trials.worth_flipping(best.outcome.sites.values(), best.attempt.options, entrant, seconds)
 
     def _make(self, attempt: Attempt, *, is_the_only_one: bool) -> Contestant | None:
         try:

@@ -9,7 +9,7 @@ from layoutopt.report.measurement import Measurement, Reading
 from layoutopt.search.arena import Arena, Entrant
 
 _CAVEATS = {
-    "estimate": "cycles are the compiler's estimates, and leave out what stays on the CPU; values cannot be checked",
+    "estimate": "cycles are the compiler's estimates, and leave out what stays on the CPU",
     "command": "a command shows no values, so none were checked where it runs",
 }
 
@@ -18,7 +18,7 @@ def measurement_of(arena: Arena, notes: Iterable[str] = ()) -> Measurement:
     """Raises CannotMeasureError if no model has a cost."""
     runtime, first = arena.runtime, arena.entrants[0]
     readings = tuple(
-        _reading(entrant, first.cost if _are_alike(arena, entrant, first) else None) for entrant in arena.entrants
+        reading_of(entrant, first.cost if _are_alike(arena, entrant, first) else None) for entrant in arena.entrants
     )
     shapes = {name: value.shape for name, value in first.workload.feeds.items() if isinstance(value, np.ndarray)}
     notes = dict.fromkeys([*_caveats(arena), *runtime.notes, *notes])
@@ -33,13 +33,13 @@ def _are_alike(arena: Arena, one: Entrant, other: Entrant) -> bool:
     return arena.runtime.method != "estimate" or one.offload == other.offload
 
 
-def _reading(entrant: Entrant, first_cost: float | None) -> Reading:
+def reading_of(entrant: Entrant, first_cost: float | None) -> Reading:
     cost, offload, legend, (kernels, refused) = entrant.cost, entrant.offload, entrant.legend, entrant.profile
     return Reading(
         name=entrant.name,
         cost=cost,
         ratio=cost / first_cost if cost is not None and first_cost is not None and first_cost > 0 else None,
-        loads=cost is not None,
+        loads=entrant.works,
         agrees=entrant.agrees,
         on_cpu=offload.on_cpu if offload else None,
         partitions=offload.partitions if offload else None,
@@ -49,6 +49,8 @@ def _reading(entrant: Entrant, first_cost: float | None) -> Reading:
         refused=legend.refusals(refused) if legend and refused is not None else None,
         fails_at=entrant.fails_at,
         snr=entrant.snr,
+        traffic=entrant.traffic,
+        fault=entrant.fault,
     )
 
 

@@ -2,8 +2,9 @@
 
 import logging
 import math
+import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from statistics import median
@@ -21,9 +22,7 @@ from layoutopt.interface import Interface
 from layoutopt.report.figures import Site
 from layoutopt.report.nodes import NodeCost, place_of
 from layoutopt.search import margins
-from layoutopt.search.arena import Arena, Dropout, Pace
-from layoutopt.search.contestants import Contestant
-from layoutopt.search.memory import Memory, Rank
+from layoutopt.search.arena import Arena, Dropout, Entrant, Pace
 from layoutopt.search.samples import draw_sample
 from layoutopt.targets.forms import SWITCHES
 from layoutopt.targets.target import Target
@@ -31,6 +30,7 @@ from layoutopt.targets.target import Target
 log = logging.getLogger(__name__)
 _REACH = 4
 """So many steps around a site go into its cut-out, as a kernel's cost depends on its neighbours."""
+_LEAST_GAIN = 0.001
 _PACE, _LONGEST_RACE_SECONDS = Pace(rounds=7, seconds=0.2, may_end_early=True), 2
 
 
@@ -43,13 +43,27 @@ class Flip(NamedTuple):
 
 class SiteTrials:
     def __init__(self, graph: Graph, arena: Arena) -> None:
-        self._graph, self._index, self._arena, self._memory = graph, Index(graph), arena, Memory(arena.runtime)
+        self._graph, self._index, self._arena = graph, Index(graph), arena
         self._nodes = {value.name: node for node in graph.main.nodes for value in node.outputs if value}
 
-    def flips(self, contestant: Contestant, costs: Sequence[NodeCost]) -> Iterator[Flip]:
+    def worth_flipping(
+        self, sites: Iterable[Site], options: pipeline.Options, entrant: Entrant, seconds: float
+    ) -> dict[str, bool]:
+        """Switches by key, the largest gain first. `entrant` is the model that `options` give."""
+        if not entrant.cost:
+            return {}
+        costs = entrant.legend.costs(entrant.profile.costs or {}, entrant.cost) if entrant.legend else ()
+        deadline, flips = time.monotonic() + seconds, []
+        for flip in self._flips(sites, options, costs):
+            flips += [flip] if flip.gain > _LEAST_GAIN * entrant.cost else []
+            if time.monotonic() > deadline:
+                break
+        return {flip.key: flip.is_on for flip in sorted(flips, key=lambda flip: -flip.gain)}
+
+    def _flips(self, all_sites: Iterable[Site], options: pipeline.Options, costs: Sequence[NodeCost]) -> Iterator[Flip]:
         """One for each key, those whose nodes cost the most first."""
         shares, keys = {node.name: node.share for node in costs}, defaultdict[str, list[Site]](list)
-        for site in contestant.outcome.sites.values():
+        for site in all_sites:
             if site.form in SWITCHES and site.is_for_speed and self._covered(site):
                 keys[site.key].append(site)
 
@@ -62,7 +76,7 @@ class SiteTrials:
             log.info("trying %s %s", "with" if is_on else "without", sites[0].key)
             gain = 0.0
             with suppress(LayoutoptError, Dropout):
-                gain = self._gain(sites[0], is_on, contestant.attempt.options)
+                gain = self._gain(sites[0], is_on, options)
             yield Flip(sites[0].key, is_on, gain * len(sites))
 
     def _covered(self, site: Site) -> list[Node]:
@@ -82,13 +96,10 @@ class SiteTrials:
         is_better = new_standing <= standing and margins.is_below(new_cost, cost, margins.LEAD)
         return cost - new_cost if is_better else 0
 
-    def _estimate(self, draft: Draft) -> Rank:
-        if (rank := self._memory.recall(draft)) is None:
-            trial = self._arena.try_out(draft)
-            if trial.cost is None or trial.offload is None:
-                return math.inf, math.inf
-            self._memory.keep(draft, rank := (*trial.offload, trial.cost))
-        return rank
+    def _estimate(self, draft: Draft) -> tuple[float, ...]:
+        """What it is judged by, the lowest first. The cost comes last."""
+        trial = self._arena.try_out(draft)
+        return (math.inf, math.inf) if trial.cost is None or trial.offload is None else (*trial.offload, trial.cost)
 
     def _raced(self, old: Draft, new: Draft, source: Source, interface: Interface) -> float:
         """A time holds only beside another that was taken with it, so none is remembered."""

@@ -1,7 +1,7 @@
 """What each of several models costs in a runtime."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +17,7 @@ from layoutopt.interface.fixing import flags_to_fix
 from layoutopt.pipeline import Options, read_graph
 from layoutopt.report.measurement import Measurement
 from layoutopt.runtimes.protocol import Runtime
-from layoutopt.search.arena import Arena, Dropout, Pace, arena_for
+from layoutopt.search.arena import Arena, Dropout, Entrant, Pace, arena_for
 from layoutopt.search.culprit import blame
 from layoutopt.search.effort import Effort
 from layoutopt.search.legend import Legend
@@ -35,7 +35,11 @@ class Subject(NamedTuple):
     interface: Interface
 
 
-def survey(subjects: Sequence[Subject], runtime: Runtime, effort: Effort) -> Measurement:
+Inspect = Callable[[Subject, Entrant, Arena, Effort], list[str]]
+"""Looks closer at a model while it is loaded, and gives notes."""
+
+
+def survey(subjects: Sequence[Subject], runtime: Runtime, effort: Effort, inspect: Inspect) -> Measurement:
     notes: list[str] = []
     with arena_for(runtime, effort.time_limit) as arena:
         for index, (name, source, interface) in enumerate(subjects):
@@ -46,7 +50,7 @@ def survey(subjects: Sequence[Subject], runtime: Runtime, effort: Effort) -> Mea
             entrant = arena.enter(name, _as_given(source), sample, legend)
             blame(entrant, arena, effort)
             entrant.outputs = None
-            notes += sample.notes
+            notes += [*sample.notes, *inspect(subjects[index], entrant, arena, effort)]
             if runtime.needs_fixed_sizes and (flags := flags_to_fix(source.proto, interface.sample_shapes)):
                 notes.append(f"{name} has symbolic sizes, and this NPU takes fixed ones only; optimise it with {flags}")
         log.info("running the models in turns", extra={"progress": len(subjects) / (len(subjects) + 1)})

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import tomli
 
 from layoutopt import chips
+from layoutopt.chips.finding import runtime_spelled
 from layoutopt.errors import UsageError
 from layoutopt.graph.dtypes import sample_bytes
 from layoutopt.graph.model import RESHAPES, Node
@@ -66,11 +67,13 @@ class Target:
 
     @staticmethod
     def load(profile: TargetLike, /, **changes: Any) -> Target:
-        """A built-in target by name, or a TOML profile by path, with some settings changed."""
+        """A built-in target by NAME or NAME:CHIP, or a TOML profile by path, with some settings changed."""
         if isinstance(profile, Target):
             target = profile
         elif isinstance(profile, str) and profile.lower() in BUILT_IN:
             target = _built_in(profile.lower())
+        elif isinstance(profile, str) and profile.partition(":")[0].lower() in chips.PROFILES:
+            target = _for_a_chip(profile)
         elif isinstance(profile, str | os.PathLike):
             target = _from_file(Path(profile))
         else:
@@ -158,6 +161,13 @@ def _changed(target: Target, changes: Mapping[str, Any]) -> Target:
 @cache
 def _built_in(name: str) -> Target:
     return replace(_from_profile(tomli.loads(BUILT_IN[name].read_text("utf-8")), name, None), base=name)
+
+
+def _for_a_chip(spelling: str) -> Target:
+    name, _, chip = spelling.partition(":")
+    target = _built_in(name.lower())
+    runtime = runtime_spelled(f"{target.check_with.partition(':')[0]}:{chip}")
+    return replace(target, check_with=runtime.name)
 
 
 def _from_file(path: Path) -> Target:

@@ -26,6 +26,17 @@ Operator = tuple[str, str]
 _operator = attrgetter("domain", "op_type")
 
 
+def compare_on_each_sample(a: Source, b: Source, settings: Settings) -> Verification:
+    """The first that differs, or else the weakest, with the trials of all."""
+    found: list[Verification] = []
+    for interface in settings.interface.each_sample():
+        found.append(compare(a, b, replace(settings, interface=interface, trials=1 if found else settings.trials)))
+        if not found[-1].agree:
+            break
+    weakest = max(found, key=lambda one: (not one.agree, one.mood != "good", one.max_error))
+    return replace(weakest, trials=sum(one.trials for one in found))
+
+
 def compare(a: Source, b: Source, settings: Settings) -> Verification:
     """Whether `b` computes what `a` does. Raises CannotVerifyError if nothing of `a` can be run."""
     pair = Pair(*prepare_pair(a, b, settings.seed), settings)

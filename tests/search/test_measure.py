@@ -205,7 +205,7 @@ def test_an_installed_runtime_gives_a_cost(name):
         pytest.skip("not installed")
     model = parse("(float[1,3,4,5] x) => (float[1,3,4,5] y) { y = Conv<kernel_shape=[1,1]>(x, w) }", w=(3, 3, 1, 1))
     (row,) = layoutopt.measure([model], on=name, effort=60).tried
-    assert row.cost > 0 and (row.agrees, row.on_cpu) == ((None, 0) if name == "qnn:v73" else (True, None))
+    assert row.cost > 0 and (row.agrees, row.on_cpu) == (True, 0 if name == "qnn:v73" else None)
 
 
 @pytest.mark.parametrize(
