@@ -54,21 +54,28 @@ def runs(case):
 
 
 @cache
-def cases():
-    """Those that onnxruntime itself passes."""
+def _collected():
     from onnx.backend.test.case.node import collect_testcases
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        collected = collect_testcases(None)
-    passing = []
-    for found in (each for each in collected if sampling.is_drawn(each.name, ONE_IN)):
-        inputs, outputs = found.data_sets[0]
-        feeds = {value.name: _plain(data) for value, data in zip(found.model.graph.input, inputs, strict=False)}
-        case = Case(found.name, found.model, feeds, list(map(_plain, outputs)), found.rtol, max(found.atol, 1e-6))
-        if runs(case):
-            passing.append(case)
-    return passing
+        return [_case(found) for found in collect_testcases(None)]
+
+
+def _case(found):
+    inputs, outputs = found.data_sets[0]
+    feeds = {value.name: _plain(data) for value, data in zip(found.model.graph.input, inputs, strict=False)}
+    return Case(found.name, found.model, feeds, list(map(_plain, outputs)), found.rtol, max(found.atol, 1e-6))
+
+
+@cache
+def cases(operator=None):
+    """Those that onnxruntime itself passes: all of one operator, or else the sample."""
+    return [
+        case
+        for case in _collected()
+        if (case.operator == operator if operator else sampling.is_drawn(case.name, ONE_IN)) and runs(case)
+    ]
 
 
 def with_constant_parameters(case):

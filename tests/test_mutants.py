@@ -8,6 +8,7 @@ import pytest
 from kit import assert_same, draw_feeds, run
 from onnx import helper, numpy_helper
 from random_graphs import RandomGraph
+from sampling import scaled
 
 import layoutopt
 
@@ -67,7 +68,7 @@ def changes_a_value(model, mutant):
 @pytest.mark.parametrize("mutate", [wrong_axis, inverse_perm, unpermuted_constant])
 def test_a_mutant_that_changes_a_value_is_caught_even_behind_a_saturated_output(mutate):
     tried, missed = 0, []
-    for seed in range(50):
+    for seed in range(scaled(50, 3)):
         graph = RandomGraph(seed, steps=STEPS, symbolic=False, opset=13, shape=(3, 3, 3))
         model = graph.build(8)
         mutant = layoutopt.optimize(model, target="nchw", verify=False).model
@@ -76,5 +77,5 @@ def test_a_mutant_that_changes_a_value_is_caught_even_behind_a_saturated_output(
             tried += 1
             pairs = {"plain": (model, mutant), "saturated": (saturated(model), saturated(mutant))}
             missed += [(seed, name) for name, pair in pairs.items() if layoutopt.verify(*pair)]
-    assert tried >= 6
+    assert tried >= scaled(6, 3)
     assert missed == []

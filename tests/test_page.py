@@ -9,6 +9,7 @@ from xml.etree.ElementTree import Element, fromstring
 import onnx
 import pytest
 from onnx import TensorProto, helper
+from sampling import scaled
 
 import layoutopt
 from layoutopt import files, pipeline
@@ -164,13 +165,14 @@ def test_a_stretch_in_one_layout_is_one_box():
     assert [len(box.steps) for box in fold(steps_before(graph, graph))] == [1, 30, 1, 20, 1]
 
 
-def test_a_chain_of_50000_nodes_gives_a_small_page(report):
-    graph = graph_of(chain(["Transpose", "Relu"] * 25_000))
-    remaining = tuple(Remaining(f"t{size}", (1, 0), size, "a reason") for size in range(25_000))
+def test_a_long_chain_gives_a_small_page(report):
+    pairs = scaled(25_000, 5)
+    graph = graph_of(chain(["Transpose", "Relu"] * pairs))
+    remaining = tuple(Remaining(f"t{size}", (1, 0), size, "a reason") for size in range(pairs))
     page = render_page("chain", graph, graph, replace(report, remaining=remaining))
     assert len(page) < 100_000
-    assert "24999 more like the above" in page
-    assert f"And {25_000 - MAX_ROWS} more rows" in page
+    assert f"{pairs - 1} more like the above" in page
+    assert f"And {pairs - MAX_ROWS} more rows" in page
 
 
 def test_a_tangle_without_repeats_is_cut_down_and_loses_no_step():

@@ -92,6 +92,7 @@ def fewest_bytes_by_brute_force(model, sizes):
     return min(map(cost, product(*(permutations(range(len(operands[0][1]))) for _, operands, _ in nodes))))
 
 
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize("seed", range(60))
 def test_no_choice_of_permutations_beats_the_result(seed):
     graph = RandomGraph(seed, steps=["unary", "join", "reduce"], symbolic=False, opset=13, rank=3)

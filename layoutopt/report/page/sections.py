@@ -101,7 +101,7 @@ def reasons(report: Report) -> Markup:
 
 
 def _reason(count: int, size: int, entry: Remaining) -> Sequence[str]:
-    line = tag("div", entry.source.line_of_code, class_="small") if entry.source else ""
+    line = tag("div", f"from {entry.source}", class_="small") if entry.source else ""
     figure = f"{'about ' if entry.guessed else ''}{spelled_size(size)}"
     return f"{count:,}", figure, str([*entry.perm]), joined(prose(entry.reason), line)
 
