@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from . import chips, summaries
+from .compiling import compile_command
 from .destinations import check_destinations
 from .options import (
     choice_options,
@@ -18,6 +19,7 @@ from .options import (
     sample_options,
 )
 from .quantising import quantising_options
+from .splitting import split_command
 from .terminal import echo, progress, say, table
 
 DIFFERENT = 1
@@ -214,5 +216,7 @@ def _print_json(content: dict[str, Any]) -> None:
     echo(json.dumps(content, indent=2))
 
 
+layoutopt_command.add_command(compile_command)
+layoutopt_command.add_command(split_command)
 for _command in layoutopt_command.commands.values():
     _command.help = chips.with_a_chip(_command.help or "")

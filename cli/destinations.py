@@ -22,13 +22,15 @@ def check_destinations(models: tuple[str, ...], output: str | None, companions: 
         if os.path.realpath(name) in map(os.path.realpath, [*models, *results]):
             raise click.UsageError(f"{name} would be the same file as a model or another result; give it its own name")
         results.append(name)
-    context = click.get_current_context()
-    if context.params.get("force"):
-        return
     advice = "name another file, or pass --force" if output else "name another file"
-    if output and _is_among(output, [*models]):
+    if output and _is_among(output, [*models]) and not click.get_current_context().params.get("force"):
         raise click.UsageError(f"{output} is the input; {advice}")
-    for name in results:
+    check_not_read(results, advice)
+
+
+def check_not_read(names: list[str], advice: str) -> None:
+    context = click.get_current_context()
+    for name in () if context.params.get("force") else names:
         if _is_among(name, _other_inputs(context)):
             raise click.UsageError(f"{name} is an input of this run; {advice}")
 

@@ -77,6 +77,14 @@ layout_options = together(
     ),
 )
 
+data_option = click.option(
+    "--input-data",
+    multiple=True,
+    callback=_data,
+    metavar="NAME:FILE.npy|FILE.npz|FOLDER",
+    help="Real inputs: one sample, many stacked on a new first axis, or a folder with an .npz for each.",
+)
+
 sample_options = together(
     click.option(
         "--input-shape",
@@ -86,13 +94,7 @@ sample_options = together(
         metavar="NAME:1,3,224,224",
         help="Sizes to run at and to count bytes at. Declared shapes stay.",
     ),
-    click.option(
-        "--input-data",
-        multiple=True,
-        callback=_data,
-        metavar="NAME:FILE.npy|FILE.npz|FOLDER",
-        help="Real inputs: one sample, many stacked on a new first axis, or a folder with an .npz for each.",
-    ),
+    data_option,
 )
 
 interface_options = together(layout_options, sample_options)

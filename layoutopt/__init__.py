@@ -23,6 +23,7 @@ from layoutopt.errors import (
 )
 from layoutopt.interface.quoting import quoted
 from layoutopt.report.chip import ChipCheck
+from layoutopt.report.compilation import Compilation
 from layoutopt.report.measurement import Measurement, Reading
 from layoutopt.report.nodes import Refusal
 from layoutopt.report.quantisation import Quantisation
@@ -33,6 +34,9 @@ from layoutopt.rules.catalogue import list_rules
 from layoutopt.rules.elementwise import pointwise
 from layoutopt.rules.reductions import reduction
 from layoutopt.rules.registry import register_rule
+from layoutopt.shipping.chain import Chain
+from layoutopt.shipping.compiling import compile
+from layoutopt.shipping.splitting import split
 from layoutopt.targets.target import Target
 from layoutopt.verification import Verification
 
@@ -41,7 +45,9 @@ __all__ = [
     "AccuracyError",
     "CannotMeasureError",
     "CannotVerifyError",
+    "Chain",
     "ChipCheck",
+    "Compilation",
     "LayoutoptError",
     "Measurement",
     "MismatchError",
@@ -56,6 +62,7 @@ __all__ = [
     "UsageError",
     "Verification",
     "along_axis",
+    "compile",
     "explain",
     "list_rules",
     "measure",
@@ -66,6 +73,7 @@ __all__ = [
     "quoted",
     "reduction",
     "register_rule",
+    "split",
     "verify",
 ]
 

@@ -15,11 +15,10 @@ from layoutopt import files, pipeline
 from layoutopt.checking import check_is_emulated, check_on_chip, inspect_values, verify_on_chip
 from layoutopt.chips.finding import find_runtime
 from layoutopt.choice.plan import Strategy
-from layoutopt.domains.ops.definitions import add_definitions
 from layoutopt.errors import MismatchError, UsageError
 from layoutopt.files import Draft, ModelLike, Source
 from layoutopt.hints import find_hints
-from layoutopt.inputs import other_inputs
+from layoutopt.inputs import load, other_inputs
 from layoutopt.interface import Interface, Layouts, describe
 from layoutopt.interface.sample_sets import SampleSet
 from layoutopt.passes.validity import blaming_invalid
@@ -69,7 +68,7 @@ def optimize(
     if measure is None and effort is not None and not is_checked:
         raise UsageError("--effort bounds the time for measuring; pass --measure RUNTIME too, or drop it")
     runtime = None if measure is None else find_runtime(measure)
-    source = _load(model, other_inputs(target, calibration, input_data, runtime=measure))
+    source = load(model, other_inputs(target, calibration, input_data, runtime=measure))
     interface = describe(source.proto, input_layouts, output_layouts, input_shapes, input_data, fix_shapes)
     check = partial(_check, Settings(interface, deep=deep) if verify else None)
     with quantiser_for(source, interface, quantise, calibration, min_snr) as quantiser:
@@ -116,7 +115,7 @@ def explain(
 ) -> Report:
     """Say why each Transpose would remain after `optimize`, and what would help. `html` also gets it as a page."""
     start = time.perf_counter()
-    source = _load(model, other_inputs(target, input_data))
+    source = load(model, other_inputs(target, input_data))
     interface = describe(source.proto, input_layouts, output_layouts, input_shapes, input_data, fix_shapes)
     result = _solve(source, _options(interface, target, strategy, inline), with_hints=True)
     result.report = replace(result.report, seconds=time.perf_counter() - start)
@@ -146,10 +145,10 @@ def verify(
     Layouts say how `b` differs from `a`. Shapes and data are given as `a` takes them. With `on`, both also run
     in that chip's emulator, and a search for the node at fault may take about `effort` seconds.
     """
-    runtime, clock, first = None if on is None else find_runtime(on), Effort(effort), _load(a)
+    runtime, clock, first = None if on is None else find_runtime(on), Effort(effort), load(a)
     interface = describe(first.proto, input_layouts, output_layouts, input_shapes, input_data)
     settings = Settings(interface, trials=trials, seed=seed, rtol=rtol, atol=atol, deep=deep)
-    second = _load(b)
+    second = load(b)
     for source in (first, second):
         with _collector_paused(), blaming_invalid(source):
             pipeline.read_graph(source, Options(Target()))  # a broken graph is bad input, not a difference
@@ -175,7 +174,7 @@ def measure(
     input_data = list(input_data) if isinstance(input_data, Iterator) else input_data  # each model reads it
     for model in [model for given in models for model in (given if isinstance(given, list | tuple) else [given])]:
         name = os.fspath(model) if isinstance(model, str | os.PathLike) else f"model {len(subjects) + 1}"
-        source = _load(model, other_inputs(None, input_data, runtime=on))
+        source = load(model, other_inputs(None, input_data, runtime=on), may_be_compiled=True)
         subjects.append(Subject(name, source, describe(source.proto, None, None, input_shapes, input_data)))
     if not subjects:
         raise UsageError("there is no model to measure; pass one or more")
@@ -188,13 +187,6 @@ def measure(
     measurement = survey(subjects, runtime, clock, inspect_values)
     files.write_atomically(Path(html), render_measurement(measurement).encode())
     return measurement
-
-
-def _load(model: ModelLike, others: frozenset[Path] = frozenset()) -> Source:
-    log.info("loading the model")
-    source = replace(files.load(model), other_inputs=others)
-    add_definitions(source.proto)
-    return source
 
 
 def _options(interface: Interface, target: TargetLike | None, strategy: Strategy, inline: bool) -> Options:

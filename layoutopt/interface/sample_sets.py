@@ -91,7 +91,7 @@ def reader(given: SampleSet, folder: Path | None) -> Reader:
         return lambda: iter(kept)
     total = 0
     for total, sample in enumerate(given, 1):
-        _keep(_arrays(sample, f"sample {total - 1}"), folder / f"sample{total - 1}.npz")
+        save_sample(_arrays(sample, f"sample {total - 1}"), folder / f"sample{total - 1}.npz")
     return lambda: ((f"sample {k}", _whole(folder / f"sample{k}.npz")) for k in range(total))
 
 
@@ -109,7 +109,7 @@ def _arrays(sample: object, title: str) -> Feeds:
     return arrays
 
 
-def _keep(arrays: Feeds, path: Path) -> None:
+def save_sample(arrays: Feeds, path: Path) -> None:
     """numpy.savez takes names as keywords, and an input may be called `file`."""
     with blaming(path), zipfile.ZipFile(path, "w") as archive:
         for name, array in arrays.items():

@@ -14,10 +14,11 @@ from layoutopt.files.protos import nested_nodes
 from layoutopt.graph.model import Graph, Node
 from layoutopt.laws.gelu import is_usual_gelu
 from layoutopt.passes.runner import Work
-from layoutopt.report.nodes import Refusal, by_kind, place_of
+from layoutopt.report.nodes import Refusal, by_kind, place_of, sized_by_data
 from layoutopt.report.reasons import title_of
 from layoutopt.report.wording import some_of
 from layoutopt.rules.registry import NEWEST_OPSET, OLDEST_OPSET, signatures
+from layoutopt.shapes.dependence import behind_data_sizes
 from layoutopt.targets.target import Target
 
 
@@ -51,10 +52,11 @@ def note_breaches(work: Work) -> None:
     picky = [] if target.kernel_costs else [node for node in nodes if node.is_a(*target.last_axis)]
     if culprits := ", ".join(title_of(node) for node in picky if _is_off_the_last_axis(node, work)):
         work.tally.note(f"the result breaks the target's limits with an operator off the last axis: {culprits}")
-    work.tally.refused = [
+    behind = behind_data_sizes(work.graph) if target.fixed_sizes else {}
+    work.tally.refused = [sized_by_data(node, start) for node, start in behind.items()] + [
         Refusal(**vars(place_of(node)), reason=reason, advice="no exact form is known; replace it in the model's code")
         for node in nodes
-        if (reason := refusal(node, work.limits)) and not is_fused(node, work)
+        if node not in behind and (reason := refusal(node, work.limits)) and not is_fused(node, work)
     ]
     for group in () if target.check_with else by_kind(work.tally.refused):  # there the summary leads with them
         work.tally.note(f"the result breaks a limit, as {group[0].reason}: {some_of(list(map(str, group)))}")

@@ -10,6 +10,8 @@ from layoutopt.graph.model import Node
 from layoutopt.graph.origins import main_origin
 from layoutopt.report.origins import Origin, origin_of
 
+_SPLIT = "no flag fixes those; `layoutopt split` cuts the model there, so that the NPU takes the rest"
+
 
 @dataclass(frozen=True)
 class Place:
@@ -60,6 +62,11 @@ def place_of(node: Node) -> Place:
     return Place(name, own.op_type if own else node.op_type, shape, origin_of(node))
 
 
+def sized_by_data(node: Node, start: Node) -> Refusal:
+    reason = f"its sizes depend on data, from {place_of(start)} on"
+    return Refusal(**vars(place_of(node)), reason=reason, advice=_SPLIT)
+
+
 def grouped(rows: Iterable[Row], key: Callable[[Row], Hashable]) -> list[list[Row]]:
     groups = defaultdict(list)
     for row in rows:
@@ -68,5 +75,6 @@ def grouped(rows: Iterable[Row], key: Callable[[Row], Hashable]) -> list[list[Ro
 
 
 def by_kind(refused: Iterable[Refusal]) -> list[list[Refusal]]:
-    """Those of one operator and reason, the largest group first."""
-    return sorted(grouped(refused, lambda node: (node.op_type, node.reason)), key=len, reverse=True)
+    """Those of one operator and reason, and those behind one size from data. The largest group comes first."""
+    groups = grouped(refused, lambda node: (node.advice == _SPLIT or node.op_type, node.reason))
+    return sorted(groups, key=len, reverse=True)

@@ -10,9 +10,10 @@ from collections.abc import Iterable, Mapping
 from layoutopt.files import Draft
 from layoutopt.graph.model import Graph, Node
 from layoutopt.report.figures import Site
-from layoutopt.report.nodes import NodeCost, Refusal, place_of
+from layoutopt.report.nodes import NodeCost, Refusal, place_of, sized_by_data
 from layoutopt.rules.registry import is_pointwise
 from layoutopt.runtimes.protocol import Kernel, Reason
+from layoutopt.shapes.dependence import behind_data_sizes
 
 _LABEL = re.compile(r"lo(\d+)x")
 _LAYOUT_SUFFIX = re.compile(r"(_token_\d+|_nchwc|_bn|_mul)+$")
@@ -63,9 +64,12 @@ class Legend:
 
     def refusals(self, reasons: Mapping[Kernel, Reason]) -> tuple[Refusal, ...]:
         found: dict[Node | Kernel, Refusal] = {}
+        behind = behind_data_sizes(self.graph) if reasons else {}
         for kernel, (reason, advice) in reasons.items():
             reason = self.in_users_words(reason)
-            if node := self.node_in(kernel.name):
+            if (node := self.node_in(kernel.name)) and node in behind:
+                found.setdefault(self.users_node(node), sized_by_data(self.users_node(node), behind[node]))
+            elif node:
                 own = self.users_node(node)
                 found.setdefault(own, Refusal(**vars(place_of(own)), reason=reason, advice=advice))
             else:

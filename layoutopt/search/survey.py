@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from layoutopt.errors import ModelError
+from layoutopt.errors import ModelError, UsageError
 from layoutopt.files import Draft, Source
+from layoutopt.files.compiled import binaries_of, is_compiled
 from layoutopt.files.reading import is_binary
 from layoutopt.interface import Interface, ports
 from layoutopt.interface.fixing import flags_to_fix
@@ -45,8 +46,10 @@ def survey(subjects: Sequence[Subject], runtime: Runtime, effort: Effort, inspec
         for index, (name, source, interface) in enumerate(subjects):
             log.info("measuring %s", name, extra={"progress": index / (len(subjects) + 1)})
             first_feeds = arena.entrants[0].workload.feeds if index else {}
+            if is_compiled(source):
+                _check_loadable(name, source, runtime)
             sample = draw_sample(source, _at_the_same_sizes(interface, source, first_feeds), runtime)
-            legend = _legend_of(source, interface) if runtime.has_profile else None
+            legend = _legend_of(source, interface) if runtime.has_profile and not is_compiled(source) else None
             entrant = arena.enter(name, _as_given(source), sample, legend)
             blame(entrant, arena, effort)
             entrant.outputs = None
@@ -58,6 +61,15 @@ def survey(subjects: Sequence[Subject], runtime: Runtime, effort: Effort, inspec
         return measurement_of(arena, notes)
 
 
+def _check_loadable(name: str, compiled: Source, runtime: Runtime) -> None:
+    if runtime.method == "estimate":
+        raise UsageError(
+            f"{name} is compiled, and {runtime.name} estimates a model only while it compiles it; "
+            "measure the model that it was compiled from"
+        )
+    binaries_of(compiled)
+
+
 def _legend_of(source: Source, interface: Interface) -> Legend | None:
     """None for a model that we cannot read, which the runtime may still run."""
     with suppress(ModelError):
@@ -66,7 +78,8 @@ def _legend_of(source: Source, interface: Interface) -> Legend | None:
 
 
 def _as_given(source: Source) -> Draft | Path:
-    return source.path if source.path and not source.data_folder and is_binary(source.path) else Draft.of(source)
+    stays = is_compiled(source) or not source.data_folder  # a compiled model loads only beside its binary
+    return source.path if source.path and stays and is_binary(source.path) else Draft.of(source)
 
 
 def _at_the_same_sizes(interface: Interface, source: Source, feeds: Mapping[str, object]) -> Interface:

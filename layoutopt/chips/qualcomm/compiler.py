@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-import onnx
-
 from layoutopt.chips.qualcomm import provider
-from layoutopt.chips.qualcomm.runtime import Chip, chip_called
+from layoutopt.chips.qualcomm.runtime import Chip, chip_called, nodes_of
 from layoutopt.files.compiled import is_context
 from layoutopt.runtimes.building import Build, Built, Job
 from layoutopt.runtimes.kinds.onnxruntime import session_options
@@ -60,7 +58,6 @@ def _compile(chip: Chip, job: Job, *, is_shared: bool, is_last: bool) -> Any:
 
 
 def _offload(job: Job) -> Offload:
-    path = job.output if job.output.exists() else job.model  # nothing is written if no node is taken
-    nodes = onnx.load(path, "protobuf", load_external_data=False).graph.node
+    nodes = nodes_of(job.output if job.output.exists() else job.model)  # nothing is written if no node is taken
     partitions = sum(map(is_context, nodes))
-    return Offload(sum(node.op_type != "Constant" for node in nodes) - partitions, partitions)
+    return Offload(len(nodes) - partitions, partitions)

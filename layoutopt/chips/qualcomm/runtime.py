@@ -104,5 +104,17 @@ def _compile(chip: Chip, workload: Workload, folder: Path) -> tuple[Any, list[on
         session = import_onnxruntime().InferenceSession(str(workload.model), options, enable_fallback=False)
     finally:
         os.chdir(before)
-    compiled = onnx.load(context if context.exists() else workload.model, load_external_data=False)
-    return session, [node for node in compiled.graph.node if node.op_type != "Constant"]
+    return session, nodes_of(context if context.exists() else workload.model)
+
+
+def nodes_of(compiled: Path) -> list[onnx.NodeProto]:
+    """Without what only quantises an input or dequantises an output, which the provider does itself on purpose."""
+    graph = onnx.load(compiled, "protobuf", load_external_data=False).graph
+    inputs, outputs = ({port.name for port in ports} for ports in (graph.input, graph.output))
+
+    def is_at_the_edge(node: onnx.NodeProto) -> bool:
+        if node.op_type == "QuantizeLinear":
+            return node.input[0] in inputs
+        return node.op_type == "DequantizeLinear" and node.output[0] in outputs
+
+    return [node for node in graph.node if node.op_type != "Constant" and not is_at_the_edge(node)]

@@ -1,0 +1,1 @@
+"""From an optimised model to the files that an app loads."""
