@@ -1,7 +1,8 @@
 """Holds the qnn profile's table of operators against Qualcomm's compiler and emulator, and tries the lowerings.
 
-Each probe runs on values of five sizes, and is right if the worst reaches 30 dB. Prints each probe that the profile takes
-though the chip does not compute it rightly, and each whose result is wrong or not wholly on the chip. Needs the extra qnn.
+Each probe runs on values of five sizes, and is right if the worst reaches 30 dB. Prints each probe that the profile
+takes though the chip does not compute it rightly, and each whose result is wrong or not wholly on the chip. Needs the
+extra qnn.
 """
 
 import sys

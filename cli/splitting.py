@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from . import chips
+from .destinations import check_not_read
 from .options import output_options, sample_options
 from .terminal import echo, progress, say, show_notes, table
 
@@ -37,6 +39,7 @@ def split_command(
       layoutopt split voice.onnx stages --input-data sentences --chunk 128
       layoutopt split model.onnx stages --at features
     """
+    check_not_read(list(map(str, Path(folder).glob("stage*.samples/*"))), "name another folder, or pass --force")
     with progress(quiet=quiet, verbose=verbose):
         import layoutopt
 

@@ -11,11 +11,11 @@ def _weights(**shapes):
     }
 
 
-def voice(width=64):
+def voice(width=64, taps=3):
     """Its vocoder reaches 2 frames to either side, then 1 more, and makes 4 samples of each."""
     return parse(
         """(float[1,8,phonemes] text) => (float[1,1,samples] sound) {
-        hidden = Conv<pads=[1,1]>(text, encoder)
+        hidden = Conv<auto_pad="SAME_UPPER">(text, encoder)
         level = ReduceMean(hidden, one)  loud = Abs(level)  rounded = Ceil(loud)  durations = Add(rounded, three)
         total = ReduceSum<keepdims=0>(durations)
         [frames] steps = Range(start, total, step)
@@ -28,7 +28,7 @@ def voice(width=64):
         size = Shape(means)  wide = Conv<pads=[2,2]>(latent, first)  rest = Slice(size, two, many)
         shape = Concat<axis=0>(front, rest)  same = Reshape(wide, shape)  active = LeakyRelu(same)
         fine = ConvTranspose<strides=[4]>(active, up)  wave = Conv<pads=[1,1]>(fine, post)  sound = Tanh(wave) }""",
-        **_weights(encoder=(8, 8, 3), first=(width, 8, 5), up=(width, 4, 4), post=(1, 4, 3)),
+        **_weights(encoder=(8, 8, taps), first=(width, 8, 5), up=(width, 4, 4), post=(1, 4, 3)),
         **{"one": [1], "two": [2], "many": [3], "last": 2, "front": [1, width]},
         **{"three": np.float32(3), "start": np.float32(0), "step": np.float32(1)},
     )

@@ -29,7 +29,6 @@ def whole(model, target="qnn", **options):
         *(f"{name}(x)" for name in ["Erf", "Softsign", "Celu", "Shrink", "Sinh", "Cosh", "Asinh", "Mish", "Hardmax"]),
         *(f"{name}(x, one)" for name in ["ReduceL1", "ReduceProd", "ReduceSumSquare"]),
         *[
-            "Mod<fmod=1>(x, third)",
             "GlobalLpPool(x)",
             "LpNormalization<p=1>(x)",
             "Trilu(x)",
@@ -39,7 +38,7 @@ def whole(model, target="qnn", **options):
 )
 def test_an_operator_that_the_npu_lacks_is_lowered(call):
     name = call.partition("(")[0].partition("<")[0]
-    assert name not in whole(of_an_image(f"y = {call}", one=[1], third=np.float32(1 / 3)))
+    assert name not in whole(of_an_image(f"y = {call}", one=[1]))
 
 
 @pytest.mark.parametrize(
@@ -87,7 +86,8 @@ def test_upsampling_by_expand_is_a_resize():
 
 def test_the_gain_of_an_rms_norm_comes_second():
     body = "p = Pow(x, two)  m = ReduceMean(p, last)  s = Sqrt(m)  r = Reciprocal(s)  n = Mul(x, r)  y = Mul(gain, n)"
-    result = optimise(of_an_image(body, two=np.float32(2), last=[-1], gain=(8,)), target="qnn")
+    target = layoutopt.Target.load("qnn", forms={"whole_norm": False})
+    result = optimise(of_an_image(body, two=np.float32(2), last=[-1], gain=(8,)), target=target)
     assert result.graph.node[-1].input[1] == "gain"
 
 

@@ -47,7 +47,7 @@ def test_a_quantised_encoder(follow):
 
 def test_a_voice(follow):
     np.savez("sentence.npz", text=RNG(0).standard_normal((1, 8, 70)))
-    assert follow("A voice", small_models.voice(width=16))["models"][0]["on_cpu"] == 0
+    assert follow("A voice", small_models.voice(width=256, taps=101))["models"][0]["on_cpu"] == 0
     exec(re.findall(r"```python\n(.*?)```", section("A voice"), re.DOTALL)[-1].replace('"output"', '"sound"'), {})
     with wave.open("sentence.wav") as file:
         assert file.getnframes() >= 70 * 4 * 4

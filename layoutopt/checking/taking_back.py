@@ -46,7 +46,7 @@ class Retreat:
 
     def _narrow_down(self) -> None:
         first, losers = self._first, list[str]()
-        if not self._is_wrong:
+        if not self._is_wrong and self._bench.effort.left > 0:
             losers = self._losers()
             if losers and self._mends(losers):
                 return

@@ -87,7 +87,7 @@ def additive_mask(m: Match, op: Sketch) -> Replacement:
 def _without_masked_rows(result: Value, m: Match, op: Sketch) -> Value:
     """A query that may see no key gives zeros. On a chip without infinities it would see them all."""
     (queries, _), keys = fixed_shape(m.queries, -2), length(m.mask, -1)
-    is_causal, past = m.setting("is_causal"), m.root.input(4)
+    is_causal, past = m.setting("is_causal") == 1, m.root.input(4)
     seen = np.tri(queries, keys, length(past, -2) if past else 0) if is_causal else np.ones(1)
     if m.mask.is_constant:
         flags = op.operand((m.mask.array() * seen).max(-1, keepdims=True), result.dtype)

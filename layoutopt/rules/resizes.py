@@ -9,7 +9,7 @@ def is_told_by_sizes(resize: Node, opset: int) -> bool:
     """Its scales are the ratios of its sizes, and no pixel depends on how such a ratio is rounded."""
     get, old, new = resize.attributes.get, resize.operand().shape or (), resize.result.shape or ()
     given = resize.input(2 if opset >= 11 else 1)
-    scales = given.array().tolist() if given and given.is_constant else []
+    scales = given.array().ravel().tolist() if given and given.is_constant else []
     axes = [axis % len(old) for axis in get("axes", range(len(old))) if old]
     scale_of = dict(zip(axes, scales, strict=False))
     way = get("coordinate_transformation_mode", "half_pixel" if opset >= 11 else "asymmetric")

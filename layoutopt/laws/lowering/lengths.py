@@ -42,16 +42,24 @@ def _norm(m: Match, axes: Sequence[int], power: int, op: Sketch) -> Value:
 @lowering(
     "scaled_norm",
     "a sum of products with the unit vector, or the norm of the data over its largest size",
-    Op("ReduceL2 GlobalLpPool", "x"),
+    Op("ReduceL2", "x"),
     "forbid=ReduceL2 x[2,3,40]: y = ReduceL2<keepdims=0>(x, [2])",
     "forbid=ReduceL2 x[2,3,4,5]: y = ReduceL2(x, [1,3])",
-    "forbid=GlobalLpPool x[2,3,4,5]: y = GlobalLpPool<p=3>(x)",
     stage=Stage.FINISH,  # other laws may do without the norm
 )
 def scaled_norm(m: Match, op: Sketch) -> Value:
     require(m.limits.support.highest_rank(m.root) is None)
-    if m.root.is_a("ReduceL2"):
-        return kept_or_not(_norm(m, reduced_axes(m), 2, op), m, op)
+    return kept_or_not(_norm(m, reduced_axes(m), 2, op), m, op)
+
+
+@lowering(
+    "scaled_norm",
+    scaled_norm.form.description,
+    Op("GlobalLpPool", "x"),
+    "forbid=GlobalLpPool x[2,3,4,5]: y = GlobalLpPool<p=3>(x)",
+)
+def pooled_norm(m: Match, op: Sketch) -> Value:
+    require(m.limits.support.highest_rank(m.root) is None)
     return _norm(m, list(range(2, rank(m.x))), m.setting("p"), op)
 
 

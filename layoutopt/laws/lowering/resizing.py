@@ -69,6 +69,7 @@ def resize_by_planes(m: Match, op: Sketch) -> Value:
 def resize_by_axis(m: Match, op: Sketch) -> Value:
     x, scales = m.x, _scales(m)
     require(x.dtype in FLOATS, m.setting("mode") != "nearest", is_finite(x))
+    require(m.setting("mode") != "cubic" or _keeps_no_size(m, scales))  # kernels differ on whether to skip that axis
     for axis in sorted(scales, key=scales.__getitem__):
         require(max(length(x, axis), length(m.root.result, axis)) <= _LONGEST_AXIS)
         x = op.product_along(x, axis, _resized(np.eye(length(x, axis)), axis, m, op))
