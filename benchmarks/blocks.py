@@ -172,6 +172,6 @@ def windows(pick: Any) -> Block:
     return block
 
 
-def block(seed: int) -> onnx.ModelProto:
+def block(seed: str) -> onnx.ModelProto:
     pick = random.Random(seed).choice
     return pick([*[image] * 7, stem, *[signal] * 3, *[tokens] * 4, *[heads] * 7, windows])(pick).model()

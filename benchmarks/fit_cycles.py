@@ -1,12 +1,18 @@
-"""Fits the `[cycles]` of the qnn profile to Qualcomm's compiler, and gives the error on blocks that it did not see.
+"""Fits Qualcomm's cost to its compiler, and says how often it picks the better of two forms on blocks it did not see.
 
-The blocks are generated, and each costs the mean of both chips.
- The fit is a non-negative least squares of relative errors. Needs the extras qnn and bench.
+Blocks are generated, or cut from the models that you name. Each is compiled for v73 as it is, as the cost would write it,
+and with single sites switched the other way. Every fourth architecture is kept back for judging. The fit is a
+non-negative least squares of relative errors, in costs and in differences. Needs the extras qnn and bench.
 """
 
-import hashlib
 import json
-from concurrent.futures import ThreadPoolExecutor
+import random
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from itertools import combinations
 from pathlib import Path
 
 import blocks
@@ -15,74 +21,117 @@ import numpy as np
 import onnx
 from scipy.optimize import nnls
 
-import layoutopt
-from layoutopt import pipeline
+from layoutopt import Target, pipeline
 from layoutopt.chips.finding import find_runtime
-from layoutopt.chips.qualcomm.cost import WEIGHTS, measures
-from layoutopt.files import Draft, Source
-from layoutopt.passes.layouts import cancel_as_the_runtime_does
-from layoutopt.passes.runner import Options, Pass, Work
-from layoutopt.passes.wrappers import wrap
+from layoutopt.chips.qualcomm import cost
+from layoutopt.files import Draft, Source, load
+from layoutopt.graph.cutting import cut_out
+from layoutopt.graph.writing import write
 from layoutopt.search.arena import arena_for
 
-PROFILE = Path(layoutopt.__file__).parent / "targets" / "qnn.toml"
-CHIPS, ROUNDS = ("v73", "v81"), 20
+TARGET = Target.load("qnn")
+FLIPS, MOST_BYTES, ROUNDS, APART = 3, 12 << 20, 6, 1.1
+PULL, PAIR_WEIGHT = 0.02, 1.5
+"""Towards the present weights, which matters only for measures that few blocks have; and of a difference."""
 
 
-def measures_of(model: onnx.ModelProto) -> list[float]:
-    """Of the graph as the compiler gets it. The last one stands for taking in the input and giving out the result."""
-    options = Options(layoutopt.Target.load("qnn"))
-    work = Work(pipeline.read_graph(Source(model), options), options)
-    for step in (wrap, cancel_as_the_runtime_does, lambda work: False):
-        Pass(step)(work)
-    found = measures(work.graph.main.all_nodes())
-    return [*(found[name] for name in WEIGHTS), 1]
+def cut_outs(path: Path, count: int, seed: int) -> Iterator[onnx.ModelProto]:
+    graph, rng = pipeline.read_graph(load(path), pipeline.Options(TARGET)), random.Random(f"{path.name} {seed}")
+    nodes = [node for node in graph.main.nodes if any(value and value.varies for value in node.outputs)]
+    for _ in range(count):
+        size = rng.choice([3, 6, 12, 20, 32])
+        start = max(0, rng.randrange(-size, len(nodes)))
+        draft = write(cut_out(graph, nodes[start : start + size]))
+        if draft.estimated_bytes() < MOST_BYTES and draft.proto.graph.output:
+            yield draft.to_model()
 
 
-def estimates(chip: str, models: list[onnx.ModelProto], folder: Path) -> list[float]:
-    """NaN where a block is not wholly on the chip."""
-    memory = folder / f"{chip}.json"
-    known = json.loads(memory.read_text()) if memory.exists() else {}
-    keys = [hashlib.sha256(model.SerializeToString()).hexdigest() for model in models]
-    with arena_for(find_runtime(f"qnn:{chip}"), time_limit=60) as arena:
-        for key, model in zip(keys, models, strict=True):
-            if key not in known:
-                trial = arena.try_out(Draft.of(Source(model)))
-                known[key] = trial.cost if trial.cost and not trial.offload.on_cpu else np.nan
-                memory.write_text(json.dumps(known))
-    return [known[key] for key in keys]
+def forms_of(model: onnx.ModelProto, rng: random.Random) -> Iterator[Draft]:
+    source = Source(model)
+    outcome = pipeline.run(source, pipeline.Options(TARGET))
+    yield from (Draft.of(source), write(outcome.graph))
+    sites = {site.key: site for site in outcome.sites.values() if site.is_for_speed}
+    one_per_form = {site.form: site for site in rng.sample(list(sites.values()), len(sites))}
+    for site in [site for site in one_per_form.values() if TARGET.forms.get(site.form)][:FLIPS]:
+        # Other weights make it try other alternatives.
+        noise = {name: weight * rng.lognormvariate(0, 0.5) for name, weight in cost.WEIGHTS.items()}
+        flipped = Target.load(TARGET, sites={site.key: not site.is_applied}, cycles=noise)
+        yield write(pipeline.run(source, pipeline.Options(flipped)).graph)
 
 
-def fit(amounts: np.ndarray, costs: np.ndarray) -> np.ndarray:
-    """Dividing by the mean of cost and prediction treats too much and too little alike."""
-    scale, sizes = costs, np.maximum(amounts.max(0), 1)
+def gather(folder: Path, count: int, seed: int, origin: Path | int) -> None:
+    """Saves each form that is wholly on the chip, under a name that holds its cycles."""
+    is_cut = isinstance(origin, Path)
+    family = origin.stem if is_cut else f"generated{origin}"
+    models = cut_outs(origin, count, seed) if is_cut else (blocks.block(f"{origin} {seed} {k}") for k in range(count))
+    with arena_for(find_runtime("qnn:v73"), time_limit=30) as arena:
+        for number, model in enumerate(models):
+            (block := folder / family / f"{seed}-{number}").mkdir(parents=True, exist_ok=True)
+            for draft in {draft.fingerprint(): draft for draft in forms_of(model, random.Random(number))}.values():
+                trial = arena.try_out(draft) if draft.estimated_bytes() < 2 * MOST_BYTES else None
+                if trial and trial.cost and trial.offload == (0, 1, 0):
+                    draft.save_for_now(block / f"{trial.cost:.0f}.onnx")
+
+
+def measures_of(path: Path) -> dict[str, float]:
+    main = pipeline.read_graph(load(path), pipeline.Options(TARGET)).main
+    return cost.measures(main.all_nodes(), [value for value, _ in main.outputs]) | {"graph.calls": 1}
+
+
+def pairs_among(paths: list[Path], chosen: np.ndarray) -> np.ndarray:
+    by_block = defaultdict(list)
+    for number in np.flatnonzero(chosen):
+        by_block[paths[number].parent].append(number)
+    return np.array([pair for numbers in by_block.values() for pair in combinations(numbers, 2)])
+
+
+def fit(amounts: np.ndarray, costs: np.ndarray, chosen: np.ndarray, pairs: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """Each round divides by the mean of cost and prediction, and gives outliers less weight."""
+    rows = np.vstack([amounts[chosen], amounts[pairs[:, 0]] - amounts[pairs[:, 1]]])
+    wanted = np.concatenate([costs[chosen], costs[pairs[:, 0]] - costs[pairs[:, 1]]])
+    shares = np.where(amounts > 0, amounts / costs[:, None], np.nan)
+    units, weights = np.nanpercentile(shares, 75, axis=0), prior
     for _ in range(ROUNDS):
-        weights = nnls(amounts / sizes / scale[:, None], costs / scale, maxiter=50_000)[0] / sizes
-        scale = np.sqrt(costs * np.maximum(amounts @ weights, 1))
+        sizes = np.sqrt(costs * np.clip(amounts @ weights, costs / 3, 3 * costs))
+        scale = np.concatenate([1 / sizes[chosen], PAIR_WEIGHT / sizes[pairs].mean(1)])
+        scale /= np.sqrt(1 + np.abs(rows @ weights - wanted) * scale / 0.1)
+        matrix = np.vstack([rows * scale[:, None] / units, np.sqrt(PULL) * np.eye(len(units))])
+        goal = np.concatenate([wanted * scale, np.sqrt(PULL) * prior * units])
+        orthogonal, triangle = np.linalg.qr(matrix)
+        weights = nnls(triangle, orthogonal.T @ goal, maxiter=50_000)[0] / units
     return weights
 
 
 def main() -> None:
     parser = console.new_parser(__doc__)
-    parser.add_argument("memory", type=Path, help="a folder that keeps the compiler's answers between runs")
-    parser.add_argument("--blocks", type=int, default=1200, help="every fifth is kept back")
-    parser.add_argument("--write", action="store_true", help="put the weights into the profile")
+    parser.add_argument("folder", type=Path, help="keeps the compiled blocks between runs")
+    parser.add_argument("models", type=Path, nargs="*", help="to cut new blocks from")
+    parser.add_argument("--generated", type=int, default=0, help="so many families of generated blocks are added")
+    parser.add_argument("--blocks", type=int, default=12, help="of each model or family")
+    parser.add_argument("--seed", type=int, default=0, help="another gives other blocks")
+    parser.add_argument("--write", action="store_true", help="fit on all blocks, and replace the chip's weights")
     args = parser.parse_args()
     console.print_versions("onnxruntime-qnn")
-    models = [blocks.block(seed) for seed in range(args.blocks)]
-    with ThreadPoolExecutor() as pool:
-        costs = np.mean(list(pool.map(lambda chip: estimates(chip, models, args.memory), CHIPS)), 0)
-    amounts = np.array(list(map(measures_of, models)))
-    is_kept_back = np.arange(len(models)) % 5 == 0
-    seen, unseen = (chosen & np.isfinite(costs) for chosen in (~is_kept_back, is_kept_back))
-    weights = fit(amounts[seen], costs[seen])
-    console.print_header("blocks", "count", "median factor of error", "90th percentile")
-    for title, chosen in (("fitted", seen), ("kept back", unseen)):
-        factors = np.exp(np.abs(np.log(amounts[chosen] @ weights / costs[chosen])))
-        console.print_row(title, chosen.sum(), *(f"{factor:.2f}" for factor in np.percentile(factors, [50, 90])))
+    with ProcessPoolExecutor() as pool:
+        list(pool.map(partial(gather, args.folder, args.blocks, args.seed), [*args.models, *range(args.generated)]))
+        paths = sorted(args.folder.glob("*/*/*.onnx"))
+        found = list(pool.map(measures_of, paths, chunksize=50))
+    names = sorted({name for each in found for name, amount in each.items() if amount})
+    amounts = np.array([[each.get(name, 0) for name in names] for each in found])
+    costs, prior = np.array([float(path.stem) for path in paths]), np.array([cost.WEIGHTS.get(n, 0) for n in names])
+    is_kept_back = np.array([zlib.crc32(path.parts[-3].encode()) % 4 == 0 for path in paths])
+    expected = amounts @ fit(amounts, costs, ~is_kept_back, pairs_among(paths, ~is_kept_back), prior)
+    console.print_header("blocks", "forms", "median factor of error", "90th percentile", "pairs", "picked rightly")
+    for title, chosen in (("fitted", ~is_kept_back), ("kept back", is_kept_back)):
+        factors, (a, b) = np.exp(np.abs(np.log(expected / costs)))[chosen], pairs_among(paths, chosen).T
+        is_right = ((expected[a] - expected[b]) * (costs[a] - costs[b]) > 0)[abs(np.log(costs[a] / costs[b])) >= np.log(APART)]
+        errors = (f"{factor:.2f}" for factor in np.percentile(factors, [50, 90]))
+        console.print_row(title, chosen.sum(), *errors, len(is_right), f"{is_right.mean():.1%}")
     if args.write:
-        table = "".join(f'"{name}" = {float(f"{w:.3g}")}\n' for name, w in zip(WEIGHTS, weights, strict=False) if w)
-        PROFILE.write_text("".join(PROFILE.read_text().partition("[cycles]\n")[:2]) + table)
+        weights = fit(amounts, costs, everything := np.ones(len(paths), bool), pairs_among(paths, everything), prior)
+        table = cost.WEIGHTS | {name: float(f"{weight:.3g}") for name, weight in zip(names, weights, strict=True)}
+        table = {name: weight for name, weight in sorted(table.items()) if weight}
+        Path(cost.__file__).with_name("weights.json").write_text(json.dumps(table, indent=0) + "\n")
 
 
 if __name__ == "__main__":

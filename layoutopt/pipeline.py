@@ -48,6 +48,7 @@ PASSES = [
         Pass(turn_loop_states, spoils=Fact.SHAPES),
         rewrites(Stage.FINISH),
         rewrites(Stage.LIMIT),
+        rewrites(Stage.SPELL),
         Pass(open_our_operators),
     ),
     Pass(restore_names, needs=Fact.NOTHING, spoils=Fact.UNIQUE_NAMES),

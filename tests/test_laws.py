@@ -1,5 +1,8 @@
 """Every law, on its examples and on mutants of them: each is either left alone or gives the same values."""
 
+from dataclasses import replace
+from itertools import product
+
 import examples
 import numpy as np
 import onnx
@@ -22,18 +25,19 @@ CASES = [
     for law in LAWS
     for number, text in enumerate(law.examples)
 ]
+WITH_ALTERNATIVES = [pytest.param(law, id=law.build.__name__) for law in LAWS if law.over]
 HEAVY = ("Conv", "ConvTranspose", "MatMul", "Gemm")
 
 
 def rewritten(model, law, target, monkeypatch):
     """By this law alone, and those that the target's limits need after it. None if it is left alone."""
-    monkeypatch.setattr(rewriting, "LAWS", [each for each in LAWS if each is law or each.form.is_required])
+    monkeypatch.setattr(rewriting, "LAWS", [law, *(each for each in LAWS if each.form.is_required and each is not law)])
     options, applied = Options(target), []
     work = Work(pipeline.read_graph(Source(model), options), options)
     commit = rewriting.Change.commit
     with monkeypatch.context() as patch:
         patch.setattr(rewriting.Change, "commit", lambda change: (applied.append(change.law), commit(change)))
-        if law.stage in (Stage.FINISH, Stage.LIMIT) and pipeline.Pass(wrap)(work):
+        if law.stage in (Stage.FINISH, Stage.LIMIT, Stage.SPELL) and pipeline.Pass(wrap)(work):
             pipeline.Pass(pipeline.choose_layouts)(work)
         rewriting.rewrites(law.stage)(work)
     if law not in applied:
@@ -80,6 +84,19 @@ def test_an_example_fires_and_gives_the_same_values(law, text, monkeypatch):
     result = rewritten(model, law, target, monkeypatch)
     assert result is not None
     assert_right(result, runs_of(example)[1])
+
+
+@pytest.mark.parametrize("law", WITH_ALTERNATIVES)
+def test_every_alternative_gives_the_same_values_on_examples_and_mutants(law, monkeypatch):
+    fired = set()
+    for alternative, text in product(law.over, law.examples):
+        example, alone = examples.read(text), replace(law, over=[alternative])
+        mutants = (mutant for what, mutant in examples.mutants(example) if is_drawn(f"{alternative} {what}", 16))
+        for model, runs in map(runs_of, [example, *mutants]):
+            if runs and (result := rewritten(model, alone, example.target(law), monkeypatch)):
+                assert_right(result, runs)
+                fired.add(alternative)
+    assert len(fired) > 1
 
 
 @pytest.mark.parametrize(("law", "text"), CASES)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, KeysView
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 from layoutopt.engine.forms import Limits
 from layoutopt.engine.law import Law
@@ -24,11 +25,12 @@ _UNBUILDABLE = (NotProvenError, ModelError, ArithmeticError, IndexError, ValueEr
 
 
 def changes_at(root: Node, law: Law, index: Index, limits: Limits, rules: Rules) -> Iterator[Change]:
-    """One for each match whose expression can be built, overlooks nothing, and has the old type and shape."""
-    for match in law.pattern.matches(root, Match(root, index, limits)):
+    """One for each match and alternative that can be built, overlooks nothing, and has the old type and shape."""
+    alternatives = [(each,) for each in law.over] or [()]
+    for match, alternative in product(law.pattern.matches(root, Match(root, index, limits)), alternatives):
         with suppress(*_UNBUILDABLE):
             sketch = Sketch(index.graph, rules, root.scope)
-            built = law.build(match, sketch)
+            built = law.build(match, sketch, *alternative)
             equals = {root.result: built} if isinstance(built, Value) else dict(built)
             for node in match.nodes:
                 require(not match.overlooks(node, [new for new, old in sketch.twins.items() if old is node]))

@@ -3,17 +3,15 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from functools import partial
 from typing import TypeAlias
 
 from layoutopt.engine.forms import Form
-from layoutopt.engine.patterns import Match, Op
-from layoutopt.engine.sketch import Sketch
+from layoutopt.engine.patterns import Op
 from layoutopt.graph.model import Value
 
 Replacement: TypeAlias = Value | Mapping[Value, Value]
 """What equals the root's result or, for several old values, what equals each."""
-Build: TypeAlias = Callable[[Match, Sketch], Replacement]
+Build: TypeAlias = Callable[..., Replacement]
 
 
 class Stage(Enum):
@@ -24,7 +22,8 @@ class Stage(Enum):
     LOWER = "replaces what the target refuses"
     TUNE = "writes the form that runs faster"
     FINISH = "after layouts are chosen, for what is all the same to the solver, or would be in its way"
-    LIMIT = "last, for what the choice of layouts has not brought within the target's limits"
+    LIMIT = "for what the choice of layouts has not brought within the target's limits"
+    SPELL = "last, for the spelling of single nodes, which would hide them from the other laws"
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +41,13 @@ class Law:
     """Whether it may look through a node that stays for its other readers, and so do that node's work again."""
     in_quantised: bool = False
     """Whether it keeps quantised groups whole by itself. Any other is kept away from them, unless it is required."""
+    over: Sequence[object] = ()
+    """Its alternatives, such as block sizes. `build` gets each as a third argument, and the cost picks one."""
+
+    @property
+    def is_for_speed(self) -> bool:
+        """If so, it is applied only where the target's cost expects a gain."""
+        return self.stage in (Stage.TUNE, Stage.FINISH) and not (self.form.is_required or self.form.keeps_in_range)
 
 
 def law(
@@ -51,5 +57,6 @@ def law(
     stage: Stage = Stage.TUNE,
     shares: bool = False,
     in_quantised: bool = False,
+    over: Sequence[object] = (),
 ) -> Callable[[Build], Law]:
-    return partial(Law, form, pattern, examples=examples, stage=stage, shares=shares, in_quantised=in_quantised)
+    return lambda build: Law(form, pattern, build, examples, stage, shares, in_quantised, over)

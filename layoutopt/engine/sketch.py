@@ -6,10 +6,11 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from layoutopt.algebra.sizes import Shape, fixed
 from layoutopt.engine.constants import evaluate, folded, literal, require_as_attribute, stored
-from layoutopt.engine.proofs import known_shape, length, proven, rank, require
+from layoutopt.engine.proofs import fixed_shape, known_shape, length, proven, rank, require, resized
 from layoutopt.files import Weight
 from layoutopt.graph.attributes import NO_ATTRIBUTES, Attributes
 from layoutopt.graph.builder import Builder, reshape_target
@@ -31,6 +32,7 @@ class Sketch(Builder):
         self.nodes: list[Node] = []
         self.twins: dict[Node, Node] = {}
         """For each node that `like` made, the old one."""
+        self.proofs: list[Callable[[], bool]] = []
         self._graph = graph
         self._infer = partial(infer_node, graph, rules)
 
@@ -75,6 +77,14 @@ class Sketch(Builder):
         sizes = None if shape is None else tuple(shape)
         weight = stored(constant).mapped(lambda old: step(old).astype(old.dtype).reshape(sizes or old.shape), sizes)
         return self.weight("layoutopt_weight", weight)
+
+    def table(self, shape: Sequence[int], make: Callable[[], Array], dtype: int = TensorProto.FLOAT) -> Value:
+        """A large constant, which is computed only if the law is applied."""
+        return self.derived(self.operand(0, dtype), lambda _: make(), shape)
+
+    def require_later(self, holds: Callable[[], bool]) -> None:
+        """A proof that has to read weights, and so is made only for the change that is chosen."""
+        self.proofs.append(holds)
 
     def computed(self, value: Value) -> Array:
         """What onnxruntime makes of one new node on constants."""
@@ -121,6 +131,27 @@ class Sketch(Builder):
 
     def transpose(self, value: Value, perm: Sequence[int]) -> Value:
         return value if list(perm) == sorted(perm) else self.Transpose(value, perm=list(perm))
+
+    def moved(self, value: Value, perm: Sequence[int]) -> Value:
+        """A Transpose without the axes of length 1, which is none at all if only those move."""
+        shape = known_shape(value)
+        kept = [axis for axis in range(len(shape)) if shape[axis] != 1]
+        order = [kept.index(axis) for axis in perm if axis in kept]
+        if order != sorted(order):
+            ones = int(shape[0] == 1 and perm[0] == 0)
+            value = self.reshape(value, [*[1] * ones, *(shape[axis] for axis in kept)])
+            value = self.transpose(value, [*range(ones), *(axis + ones for axis in order)])
+        return self.reshape(value, [shape[axis] for axis in perm])
+
+    def taken(self, value: Value, axis: int, places: Array) -> Value:
+        """These places along an axis: by a Slice if they lie evenly, and else by a Gather."""
+        if value.is_constant:
+            sizes = resized(fixed_shape(value), axis, len(places))
+            return self.derived(value, lambda array: array.take(places, axis), proven(fixed(sizes)))
+        step = int(np.diff(places).max(initial=1))
+        if np.all(np.diff(places) == step):
+            return self.sliced(value, axis, int(places[0]), int(places[-1]) + 1, step)
+        return self.Gather(value, places, axis=axis)
 
     def sliced(self, value: Value, axis: int, start: int, end: int, step: int = 1) -> Value:
         if (start, end, step) == (0, known_shape(value)[axis], 1):

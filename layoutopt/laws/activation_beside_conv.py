@@ -16,7 +16,7 @@ _CONV = Op([name for name in with_calls("Conv", "ConvTranspose") if not name.end
     Op(_MOVERS, _CONV, ...),
     "x[1,4,3,4] W[4,4,1,1]: c = Conv(x, W)  r = Reshape(c, [1,4,12])  t = Transpose<perm=[0,2,1]>(r)"
     "  s = Sigmoid(t)  y = Mul(t, s)",
-    stage=Stage.FINISH,
+    stage=Stage.LIMIT,
 )
 def activation_beside_conv(m: Match, op: Sketch) -> Replacement:
     movers = [m.root]
@@ -35,7 +35,7 @@ def activation_beside_conv(m: Match, op: Sketch) -> Replacement:
     "x[1,4,3,4] W[4,4,1,1]: c = Conv(x, W)  p = QuantizeLinear(c, 0.1)  d = DequantizeLinear(p, 0.1)"
     "  r = Reshape(d, [1,4,12])  q = QuantizeLinear(r, 0.1)  e = DequantizeLinear(q, 0.1)"
     "  s = Sigmoid(e)  u = QuantizeLinear(s, 0.25)  y = DequantizeLinear(u, 0.25)",
-    stage=Stage.FINISH,
+    stage=Stage.LIMIT,
     in_quantised=True,
 )
 def quantised_activation_beside_conv(m: Match, op: Sketch) -> Replacement:

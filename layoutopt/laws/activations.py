@@ -9,9 +9,10 @@ from layoutopt.algebra.polynomials import ONE, UNIT, Polynomial, Term, plus, tim
 from layoutopt.engine import Node, Value
 from layoutopt.engine.proofs import proven, require, scalar_of
 from layoutopt.graph.index import Index
-from layoutopt.rules.registry import is_pointwise
+from layoutopt.rules.registry import RULES, is_pointwise
 from layoutopt.rules.signature import NotProvenError
 
+POINTWISE = [name for name, rule in RULES.items() if rule.family == "pointwise" and "." not in name]
 _MOST_NODES, _HALF = 16, TensorProto.FLOAT16
 _X, _GATE, _GATED = Term(x=1), Term(mean=1), Term(x=1, mean=1)  # any second unknown will do for the gate
 _NOT_ACTIVATIONS = ("Cast", "CastLike", "Dropout", "Identity", "BitCast", "QuantizeLinear", "DequantizeLinear")

@@ -3,8 +3,8 @@
 import numpy as np
 from onnx import TensorProto
 
-from layoutopt.engine import Constant, Form, Match, Node, Op, Replacement, Sketch, Value, law
-from layoutopt.engine.proofs import fixed_shape, known_shape, length, proven, rank, require
+from layoutopt.engine import Form, Match, Node, Op, Replacement, Sketch, Stage, Value, law
+from layoutopt.engine.proofs import fixed_shape, is_finite, known_shape, length, proven, rank, require
 from layoutopt.laws.lowering import lowering
 from layoutopt.laws.places import moves_to, own_places
 from layoutopt.rules.signature import NotProvenError
@@ -56,16 +56,13 @@ def grouped_by_itself(m: Match, op: Sketch) -> Value:
 
 @law(
     Form("unguarded_softmax", "a Softmax without its guard against rows that are wholly masked", default=False),
-    Op("Where", Op("IsNaN", Op("Softmax", Op("Add", "scores", Constant("mask")), name="p")), Constant("zero"), "p"),
+    Op("Where", Op("IsNaN", Op("Softmax", ..., name="p")), "filler", "p"),
     "x[2,3,4] M[3,4]: s = Add(x, M)  p = Softmax(s)  n = IsNaN(p)  y = Where(n, 0.0, p)",
+    stage=Stage.RECOGNISE,
 )
 def unguarded_softmax(m: Match, op: Sketch) -> Value:
-    """On finite scores, only a row that is all masked gives NaN."""
-    mask, maker = np.atleast_1d(m.mask.array()), m.scores.producer
-    require(m.setting("axis", of=m.node("p")) in (-1, len(fixed_shape(m.p)) - 1), m.p.shape == m.root.result.shape)
-    require(
-        np.all(np.abs(mask.max(-1)) < np.finfo(np.float16).max), maker is None or maker.is_a("MatMul", "Mul", "Div")
-    )
+    """Only a row that is all minus infinity gives NaN."""
+    require(m.p.shape == m.root.result.shape, is_finite(m.p))
     return m.p
 
 

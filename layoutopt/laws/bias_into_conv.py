@@ -3,7 +3,7 @@
 That is how TensorFlow's Conv1D arrives. tract fuses the three itself, and fails if the bias is then on axis 1.
 """
 
-from layoutopt.engine import Constant, Form, Match, Op, Sketch, Value, law
+from layoutopt.engine import Constant, Form, Match, Op, Sketch, Stage, Value, law
 from layoutopt.engine.proofs import known_shape, require
 
 
@@ -11,6 +11,7 @@ from layoutopt.engine.proofs import known_shape, require
     Form("bias_into_conv", "a bias behind a Conv and a Squeeze, inside the Conv"),
     Op("Add", Op("Squeeze Reshape", Op("Conv", "x", "w", name="conv"), name="squeezed"), Constant("bias")),
     "x[2,4,1,8] W[4,4,1,3] B[4,1]: c = Conv(x, W)  s = Squeeze(c, [2])  y = Add(s, B)",
+    stage=Stage.RECOGNISE,
 )
 def bias_into_conv(m: Match, op: Sketch) -> Value:
     shape = known_shape(m.squeezed)

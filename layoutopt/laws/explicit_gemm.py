@@ -11,7 +11,7 @@ from layoutopt.graph.dtypes import NPU_FLOATS
     Form("explicit_gemm", "a MatMul and its bias as one Gemm", default=False),
     Op("Add", Op("MatMul", "x", Constant("w")), Constant("bias")),
     "x[2,3,4] W[4,5] B[5]: m = MatMul(x, W)  y = Add(m, B)",
-    stage=Stage.LIMIT,
+    stage=Stage.SPELL,
 )
 def explicit_gemm(m: Match, op: Sketch) -> Value:
     (*outer, depth), shape = fixed_shape(m.x), fixed_shape(m.root.result)
@@ -23,7 +23,7 @@ def explicit_gemm(m: Match, op: Sketch) -> Value:
     explicit_gemm.form,
     Op("Add", Op(RESHAPES, Op("MatMul", "x", Constant("w"), name="product"), ...), Constant("bias")),
     "x[6,4] W[4,5] B[5]: m = MatMul(x, W)  r = Reshape(m, [2,3,5])  y = Add(r, B)",
-    stage=Stage.LIMIT,
+    stage=Stage.SPELL,
 )
 def gemm_before_a_reshape(m: Match, op: Sketch) -> Value:
     shape = fixed_shape(m.root.result)

@@ -1,26 +1,12 @@
-"""What an NPU's compiler runs as one kernel."""
+"""A GroupNorm as exporters spell it, which compilers run as one kernel."""
 
 from contextlib import suppress
 from typing import NamedTuple
 
-from layoutopt.domains.channels_last import DOMAIN as CHANNELS_LAST
 from layoutopt.engine import Node, Value
 from layoutopt.engine.proofs import known_shape, length, proven, rank, require
 from layoutopt.graph.index import Index
 from layoutopt.rules.signature import NotProvenError
-
-
-def takes_in_gelu(value: Value) -> bool:
-    """Whether a product, a dense or depthwise Conv, or a sum makes the value, perhaps with moves in between."""
-    node = value.producer
-    while node and node.is_a("Transpose", "Reshape", "Squeeze", "Unsqueeze", "Identity"):
-        node = node.operand().producer
-    if node and node.op_type.startswith("Conv") and node.domain in ("", CHANNELS_LAST):
-        return node.attributes.get("group", 1) == 1 or (node.operand(1).shape or ())[1:2] == (1,)
-    if node and node.is_a("Add", "BatchNormalization"):
-        data = [each for each in node.inputs if each and each.varies]
-        return len(data) > 1 or any(not (v.producer and v.producer.is_a("Add")) and takes_in_gelu(v) for v in data)
-    return bool(node and node.is_a("MatMul", "Gemm"))
 
 
 class GroupNorm(NamedTuple):

@@ -8,10 +8,9 @@ from layoutopt.algebra import orders
 from layoutopt.algebra.sizes import product
 from layoutopt.algebra.steps import merged
 from layoutopt.engine import RESHAPES, Array, Form, Match, Op, Replacement, Sketch, Stage, Value, law
-from layoutopt.engine.proofs import fixed_shape, is_finite, known_shape, length, require
+from layoutopt.engine.proofs import fixed_shape, known_shape, length, require
 from layoutopt.graph.dtypes import NPU_FLOATS
 from layoutopt.laws.fusion import group_norm_at
-from layoutopt.laws.gelu_host import unchanged
 from layoutopt.laws.moments import REDUCTIONS, SPELLED_OUT, norm_from
 
 
@@ -73,10 +72,15 @@ def whole_group_norm(m: Match, op: Sketch) -> Replacement:
     shape, last = known_shape(norm.nodes[2].result), norm.nodes[-1]
     is_reshaped = norm.image.shape != shape or bool(norm.image.producer and norm.image.producer.is_a(*RESHAPES))
     require(len(shape) == 4, is_reshaped or not norm.is_whole, norm.image.dtype in NPU_FLOATS)
-    require(not is_reshaped or is_finite(norm.image))
-    image = unchanged(op.reshape(norm.image, shape), 1, op) if is_reshaped else norm.image
+    image = _unchanged(op.reshape(norm.image, shape), op) if is_reshaped else norm.image
     y = op.reshape(op.like(m.root, op.reshape(image, known_shape(m.root.result))), shape)
     ones = np.ones((length(y, 1), 1, 1))
     given = [node.operand(1) for node in norm.nodes[3:]]
     gain, shift = given[0] if given else ones, given[1] if given[1:] else 0 * ones
     return {last.result: op.Add(op.Mul(y, gain), shift)}
+
+
+def _unchanged(image: Value, op: Sketch) -> Value:
+    """Through a Conv, so that the image is no Reshape's result."""
+    channels = length(image, 1)
+    return op.Conv(image, op.table((channels, 1, 1, 1), lambda: np.ones(channels), image.dtype), group=channels)

@@ -31,7 +31,12 @@ def layer_norm(m: Match, op: Sketch) -> Replacement:
 
 
 @law(
-    Form("layer_norm_anywhere", "a spelled-out LayerNorm as one operator, even between Transposes", default=False),
+    Form(
+        "layer_norm_anywhere",
+        "a spelled-out LayerNorm as one operator, even between Transposes",
+        default=False,
+        keeps_in_range=True,
+    ),
     Op(REDUCTIONS, ...),
     "x[2,8,5] G[8,1] B[8,1]:" + SPELLED_OUT.format([1]),
     "opset=13 x[2,8,5] G[8,1] B[8,1]:" + SPELLED_OUT.format([1]),

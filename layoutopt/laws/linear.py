@@ -1,9 +1,11 @@
 """Finds linear layers: a MatMul, Gemm or Conv by a stored weight that nothing else reads, with its bias."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from layoutopt.engine import Node, Sketch, Value
-from layoutopt.engine.proofs import known_shape, length, proven, rank, require, resized
+import numpy as np
+
+from layoutopt.engine import Array, Node, Sketch, Value
+from layoutopt.engine.proofs import fixed_shape, known_shape, length, proven, rank, require, resized
 from layoutopt.graph.dtypes import FLOATS
 from layoutopt.graph.index import Index
 
@@ -39,11 +41,55 @@ class Linear(NamedTuple):
     def width(self) -> int:
         return length(self.weight, self.weight_axis)
 
+    @property
+    def kernel(self) -> tuple[int, ...]:
+        return fixed_shape(self.weight, 2)
+
+    @property
+    def pads(self) -> bool:
+        return any(self.get("pads", ())) or self.get("auto_pad", "VALID") not in ("NOTSET", "VALID")
+
+    @property
+    def is_per_place(self) -> bool:
+        """Whether each token or pixel of the result depends on just the same one of `x`."""
+        return {*self.kernel, *self.get("strides", ())} <= {1} and not any(self.get("pads", ()))
+
+    def get(self, attribute: str, default: Any) -> Any:
+        return self.product.attributes.get(attribute, default)
+
+    def biases(self) -> Array:
+        return self.bias.array().ravel().astype(np.float64) if self.bias else np.zeros(self.width)
+
+    def dense(self) -> Array:
+        """The weight as that of a Conv of one group."""
+        return in_groups(np.moveaxis(self.weight.array(), self.weight_axis, 0), self.get("group", 1), 1)
+
+    def by_row(self, numbers: Array) -> Array:
+        """One for each channel of `x`, so that they broadcast against the weight."""
+        rows = numbers.reshape(groups := self.get("group", 1), -1).repeat(self.width // groups, 0)
+        return rows.T if self.weight_axis else rows.reshape(*rows.shape, *[1] * len(self.kernel))
+
+    def with_dense(self, op: Sketch, x: Value, weight: Value, bias: Value | None) -> Value:
+        """For a weight in the shape of `dense`."""
+        if self.product.is_a("Conv"):
+            return op.like(self.product, x, weight, bias, group=None)
+        return self.rebuilt(op, x, op.transpose(weight, (1, 0)) if self.weight_axis else weight, bias)
+
     def rebuilt(self, op: Sketch, x: Value, weight: Value, bias: Value | None) -> Value:
         biases = [op.reshape(bias, (length(weight, self.weight_axis),))] if bias else []
         if self.product.is_a("MatMul") and biases:
             return op.Add(op.like(self.product, x, weight), *biases)
-        return op.like(self.product, x, weight, *biases)
+        return op.like(self.product, x, weight, *(biases or [None]))
+
+
+def in_groups(weight: Array, groups: int, fewer: int) -> Array:
+    """A Conv's weight for fewer groups, each of which holds several of the old ones on its diagonal."""
+    (width, depth, *kernel), together = weight.shape, groups // fewer
+    old = weight.reshape(fewer, together, width // groups, depth, *kernel)
+    new = np.zeros((fewer, together, width // groups, together, depth, *kernel), weight.dtype)
+    for group in range(together):
+        new[:, group, :, group] = old[:, group]
+    return new.reshape(width, together * depth, *kernel)
 
 
 def linear_behind(value: Value, index: Index) -> Linear:

@@ -1,9 +1,10 @@
-"""Whether factors can go into a weight that may yet be quantised with one scale for all its elements."""
+"""Whether a new weight keeps its digits: in float16, and quantised with one scale for all its elements."""
 
 import numpy as np
 
 from layoutopt.engine import Array
 
+_HALF = np.finfo(np.float16)
 _WORST_COLUMN, _ALL_COLUMNS = 2, 1.1
 
 
@@ -16,3 +17,9 @@ def keeps_its_precision(largest: Array, factors: Array) -> bool:
     sizes = np.abs(factors)
     step, old_step = (largest * sizes).max(), largest.max()
     return bool(step <= old_step * min(_WORST_COLUMN * sizes.min(), _ALL_COLUMNS * np.sqrt(np.mean(sizes**2))))
+
+
+def fits_halves(weight: Array, bias: Array) -> bool:
+    """An NPU makes float16 of both."""
+    largest = np.abs(weight).max(initial=0)
+    return bool(16 * _HALF.tiny <= largest <= _HALF.max and np.abs(bias).max(initial=0) <= _HALF.max)

@@ -6,7 +6,6 @@ from functools import reduce
 import numpy as np
 from onnx import TensorProto
 
-from layoutopt.algebra.sizes import product, sample
 from layoutopt.engine import Form, Match, Node, Op, Replacement, Sketch, Value, law
 from layoutopt.engine.proofs import known_shape, proven, rank, require
 from layoutopt.graph.dtypes import FLOATS, LARGEST_HALF
@@ -14,7 +13,7 @@ from layoutopt.graph.index import Index
 from layoutopt.laws.linear import linear_from
 from layoutopt.rules.signature import NotProvenError
 
-_SMALL_SHARE, _MOST_OPERANDS = 4, 5
+_MOST_OPERANDS = 5
 _RESPONSE = "n = ReduceL2(x, {})  s = Mul(x, n)  g = Mul(G, s)  a = Add(g, H)  r = Add(a, x)  "
 
 
@@ -34,7 +33,6 @@ def response_norm(m: Match, op: Sketch) -> Replacement:
     factors = _operands(proven(scaled.producer), m.index)
     require(proven(scaled.producer).is_a("Mul"), x in factors, x.shape == known_shape(result), len(shifts) <= 1)
     factors.remove(x)
-    require(all(_SMALL_SHARE * _size(factor) <= _size(x) for factor in factors))
     y = op.Mul(x, op.Add(reduce(op.Mul, factors), 1.0))
     with suppress(NotProvenError, IndexError):
         return _shifted_in_next_bias(y, shifts[0], m, op)
@@ -52,10 +50,6 @@ def _operands(node: Node, index: Index) -> list[Value]:
         else:
             found.append(value)
     return found
-
-
-def _size(value: Value) -> int:
-    return sample(product(known_shape(value)))
 
 
 def _shifted_in_next_bias(y: Value, shift: Value, m: Match, op: Sketch) -> Replacement:

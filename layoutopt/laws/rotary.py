@@ -2,13 +2,11 @@
 
 import numpy as np
 
-from layoutopt.engine import Form, Match, Op, Sketch, Value, law
-from layoutopt.engine.proofs import fixed_shape, require
+from layoutopt.engine import Array, Form, Match, Op, Sketch, Value, law
+from layoutopt.engine.proofs import fixed_shape, is_finite, require
 from layoutopt.graph.dtypes import NPU_FLOATS
 from layoutopt.laws.places import moves_to, own_places
 from layoutopt.rules.signature import NotProvenError
-
-_WIDEST = 256
 
 
 @law(
@@ -21,13 +19,17 @@ _WIDEST = 256
 )
 def signed_permutation(m: Match, op: Sketch) -> Value:
     shape = fixed_shape(m.root.result)
-    require(
-        shape, shape[-1] <= _WIDEST, m.root.result.dtype in NPU_FLOATS, m.root.is_a("Concat") or m.root.fed_by("Concat")
-    )
+    require(shape, m.root.result.dtype in NPU_FLOATS, m.root.is_a("Concat") or m.root.fed_by("Concat"))
     for x, places in moves_to(m.root.result, m, ("Concat",), len(shape)):
         line = places.reshape(-1, shape[-1])[0]
         if x.shape == shape and np.array_equal(
             places, own_places(x)[..., np.abs(line) % (shape[-1] + 1) - 1] * np.sign(line)
         ):
-            return op.MatMul(x, np.eye(shape[-1])[:, np.abs(line) - 1] * np.sign(line))
+            return _product(x, line, op)
     raise NotProvenError
+
+
+def _product(x: Value, line: Array, op: Sketch) -> Value:
+    require(is_finite(x))
+    size = len(line)
+    return op.MatMul(x, op.table((size, size), lambda: np.eye(size)[:, np.abs(line) - 1] * np.sign(line), x.dtype))

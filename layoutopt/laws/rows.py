@@ -13,7 +13,6 @@ from layoutopt.graph.index import Index
 from layoutopt.laws.activations import activation_of
 from layoutopt.rules.signature import NotProvenError
 
-_LEAST_LENGTH, _ROWS = 2048, 15
 _ROW, _COLUMN = 2, 3
 
 
@@ -39,17 +38,17 @@ class _Cut(NamedTuple):
 @law(
     Form("rows", "a long one-dimensional Conv on rows, with their edges copied", default=False),
     Op("Conv", "x", ...),
-    "x[1,2,2053] W[2,2,3] B[2]: y = Conv<pads=[4,0], dilations=[2]>(x, W, B)",
-    "x[1,2,1,3000] W[2,2,1,3] V[2,2,1,3]: c = Conv<strides=[1,5]>(x, W)  r = Tanh(c)  y = Conv<strides=[1,2]>(r, V)",
+    "x[1,2,203] W[2,2,3] B[2]: y = Conv<pads=[4,0], dilations=[2]>(x, W, B)",
+    "x[1,2,1,1000] W[2,2,1,3] V[2,2,1,3]: c = Conv<strides=[1,5]>(x, W)  r = Tanh(c)  y = Conv<strides=[1,2]>(r, V)",
+    over=(7, 15),
 )
-def rows(m: Match, op: Sketch) -> Replacement:
-    require(length(m.x, -1) >= _LEAST_LENGTH)
-    cut = _cut([_layer(m.root, m.index)])
+def rows(m: Match, op: Sketch, about: int) -> Replacement:
+    cut = _cut([_layer(m.root, m.index)], about)
     with suppress(NotProvenError):
         while True:
             following = _layer(proven(m.index.only_reader(cut.layers[-1].result)), m.index)
             require(not any(following.pads))
-            cut = _cut([*cut.layers, following])
+            cut = _cut([*cut.layers, following], about)
     x = _in_rows(m.x, cut, op)
     for conv, stride, dilation, _, _, activation, result in cut.layers:
         kernel = [1, length(conv.operand(1), -1)]
@@ -72,10 +71,10 @@ def _layer(conv: Node, index: Index) -> _Layer:
     return _Layer(conv, get("strides", [1])[-1], dilation, reach, (pads[axes - 1], pads[-1]), activation, result)
 
 
-def _cut(layers: list[_Layer]) -> _Cut:
+def _cut(layers: list[_Layer], about: int) -> _Cut:
     """A number of rows that divides the signal saves padding it. The edges may add a quarter at most."""
     total = length(layers[-1].result, -1)
-    rows = min(range(_ROWS // 2 + 1, 2 * _ROWS), key=lambda rows: (total % rows > 0, abs(rows - _ROWS)))
+    rows = min(range(about // 2 + 1, 2 * about), key=lambda rows: (total % rows > 0, abs(rows - about)))
     step = span = math.ceil(total / rows)
     rows = math.ceil(total / step)
     for layer in reversed(layers):

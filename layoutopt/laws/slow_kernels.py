@@ -4,13 +4,16 @@ import math
 
 import numpy as np
 
-from layoutopt.engine import Form, Match, Op, Replacement, Sketch, Value, law
-from layoutopt.engine.proofs import fixed_shape, proven, rank, require
+from layoutopt.engine import Constant, Form, Match, Op, Replacement, Sketch, Value, law
+from layoutopt.engine.proofs import fixed_shape, proven, rank, require, scalar_of
 from layoutopt.graph.dtypes import NPU_FLOATS
+from layoutopt.laws.lowering.indexing import with_edges
+from layoutopt.laws.moments import REDUCTIONS
 from layoutopt.laws.places import moves_to, own_places
 from layoutopt.rules.signature import NotProvenError
 
-_SMALL_IMAGE = 256
+_FIRST_NORM_OPSET = 17
+"""Before it, runtimes fuse a spelled-out LayerNorm only with its Pow."""
 _BY_MAXIMUM = Form("reduce_max", "GlobalMaxPool and ReduceMin by ReduceMax", default=False)
 
 
@@ -56,9 +59,31 @@ def space_to_depth(m: Match, op: Sketch) -> Replacement:
 def even_pool(m: Match, op: Sketch) -> Value:
     """Windows with a divisor each of their own have a slow kernel."""
     image, kernel, pads = fixed_shape(m.x, 2), m.setting("kernel_shape"), m.setting("pads", [])
-    require(not m.setting("count_include_pad"), any(pads), m.x.dtype in NPU_FLOATS, math.prod(image) <= _SMALL_IMAGE)
+    require(not m.setting("count_include_pad"), any(pads), m.x.dtype in NPU_FLOATS)
     require(m.setting("auto_pad") == "NOTSET", not m.setting("ceil_mode"), set(m.setting("dilations", [1])) == {1})
     pooled = op.like(m.root, m.x, count_include_pad=1)
     shares = op.computed(op.like(proven(pooled.producer), op.operand(np.ones((1, 1, *image), np.float32))))
     require(len(kernel) == 2, shares.all())
     return op.Mul(pooled, 1 / shares)
+
+
+@law(
+    Form("whole_powers", "a small whole power as a product", default=False),
+    Op("Pow", "x", Constant("exponent")),
+    *(f"x[2,3]: y = Pow(x, {exponent})" for exponent in (2.0, 3.0, 4)),
+)
+def whole_powers(m: Match, op: Sketch) -> Value:
+    exponent = scalar_of(m.exponent)
+    require(exponent in (2, 3, 4), m.x.dtype in NPU_FLOATS, m.x.shape == m.root.result.shape)
+    require(m.opset >= _FIRST_NORM_OPSET or not any(node.is_a(*REDUCTIONS) for node in m.index.readers[m.root.result]))
+    square = op.Mul(m.x, m.x)
+    return square if exponent == 2 else op.Mul(square, m.x if exponent == 3 else square)
+
+
+@law(
+    Form("joined_edges", "a reflecting Pad as Slices of the edges and a Concat", default=False),
+    Op("Pad", "x", "widths", "filler?"),
+    'x[2,3,8]: y = Pad<mode="reflect">(x, [0,0,2,0,0,1])',
+)
+def joined_edges(m: Match, op: Sketch) -> Value:
+    return with_edges(m, op)

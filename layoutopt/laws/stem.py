@@ -1,12 +1,10 @@
-"""A strided Conv on a few channels fills little of an NPU's 32. With blocks of pixels as channels, it fills more."""
+"""A strided Conv on a few channels fills little of an NPU's tiles. With blocks of pixels as channels, it fills more."""
 
 import numpy as np
 
 from layoutopt.engine import Array, Constant, Form, Match, Op, Sketch, Value, law
-from layoutopt.engine.proofs import fixed_shape, require
+from layoutopt.engine.proofs import fixed_shape, is_finite, require
 from layoutopt.graph.dtypes import NPU_FLOATS
-
-_MOST_CHANNELS, _LARGEST_BLOCK, _SMALL_KERNEL = 4, 4, 5
 
 
 @law(
@@ -18,10 +16,9 @@ _MOST_CHANNELS, _LARGEST_BLOCK, _SMALL_KERNEL = 4, 4, 5
 def stem_on_blocks(m: Match, op: Sketch) -> Value:
     (width, channels, *kernel), image = fixed_shape(m.w), np.array(fixed_shape(m.x, 2))
     (block,), before = set(m.setting("strides", [1])), np.array(m.setting("pads", [0] * 4)[:2])
-    require(len(kernel) == 2, channels <= _MOST_CHANNELS, 1 < block <= _LARGEST_BLOCK, min(kernel) > block)
+    require(len(kernel) == 2, 1 < block <= min(kernel), is_finite(m.x))
     require(m.x.dtype in NPU_FLOATS, not any(image % block), m.setting("group") == 1, m.setting("auto_pad") == "NOTSET")
     require(set(m.setting("dilations", [1])) == {1}, before.min() >= 0)
-    require(min(kernel) > _SMALL_KERNEL or not m.root.fed_by("Transpose"))  # its gain is then the input's Transpose
     lead = -before % block
     taps = -(-(lead + kernel) // block)
     start, made = (before + lead) // block, np.array(fixed_shape(m.root.result, 2))

@@ -4,34 +4,31 @@ import math
 
 import numpy as np
 
-from layoutopt.engine import RESHAPES, Form, Match, Op, Replacement, Sketch, Stage, Value, law
-from layoutopt.engine.proofs import fixed_shape, length, proven, rank, require, scalar_of
+from layoutopt.engine import RESHAPES, Array, Form, Match, Op, Replacement, Sketch, Stage, Value, law
+from layoutopt.engine.proofs import fixed_shape, is_finite, length, proven, rank, require, scalar_of
 from layoutopt.graph.dtypes import NPU_FLOATS
-from layoutopt.laws.activations import is_activation
+from layoutopt.laws.activations import POINTWISE, is_activation
 from layoutopt.laws.columns import picks
-from layoutopt.laws.tiles import CHANNELS, tiles_in
-from layoutopt.rules.registry import RULES
 from layoutopt.shapes.contents import slices
 
 FORM = Form("full_tiles", "pointwise operators and sums on a last axis that fills tiles", default=False)
-_POINTWISE = [name for name, rule in RULES.items() if rule.family == "pointwise" and "." not in name]
-_LEAST_GAIN, _WIDEST, _WIDEST_SELECTION, _SHORT = 1.5, 256, 1024, CHANNELS // 2
 
 
 @law(
     FORM,
-    Op(_POINTWISE, ...),
-    "x[1,32,32] z[1,128,8]: r = Reshape(x, [1,128,8])  a = Add(r, z)  y = Relu(a)",
+    Op(POINTWISE, ...),
+    "x[1,32,32] z[1,128,8]: r = Reshape(x, [1,128,8])  a = Add(z, r)  y = Relu(a)",
     "x[1,8,32] z[1,8,1,1,2] G[4,1,2]: r = Reshape(x, [1,8,4,4,2])  d = Mul(r, G)  y = Add(z, d)",
     stage=Stage.FINISH,
     shares=True,
+    over=(0, 1),
 )
-def full_tiles(m: Match, op: Sketch) -> Value:
-    """The Reshapes around it then meet, and go."""
-    shape = fixed_shape(m.root.result)
-    makers = [value.producer for value in m.root.inputs if value and value.shape == shape and value.producer]
-    best = proven(min((fixed_shape(n.operand()) for n in makers if n.is_a(*RESHAPES)), key=tiles_in, default=None))
-    require(is_activation(m.root), best, shape, _LEAST_GAIN * tiles_in(best) <= tiles_in(shape))
+def full_tiles(m: Match, op: Sketch, slot: int) -> Value:
+    """In the shape from which the operand in this slot comes. The Reshapes around it then meet, and go."""
+    maker = proven(m.root.operand(slot).producer)
+    require(maker.is_a(*RESHAPES), is_activation(m.root))
+    shape, best = fixed_shape(m.root.result), fixed_shape(maker.operand())
+    require(best, shape, maker.result.shape == shape)
     return op.reshape(op.like(m.root, *(v and _fitted(v, shape, best, op) for v in m.root.inputs)), shape)
 
 
@@ -54,7 +51,7 @@ def _fitted(operand: Value, shape: tuple[int, ...], wide: tuple[int, ...], op: S
 
 @law(
     FORM,
-    Op([*_POINTWISE, "Slice", "Pad"], ...),
+    Op([*POINTWISE, "Slice", "Pad"], ...),
     "x[1,9,32]: r = Reshape(x, [1,9,4,8])  s = Slice(r, [1], [9], [1])  y = Tanh(s)",
     "x[1,9,4,8]: p = Pad(x, [0,1,0,0,0,0,0,0])  y = Reshape(p, [1,10,32])",
     stage=Stage.FINISH,
@@ -64,11 +61,10 @@ def heads_side_by_side(m: Match, op: Sketch) -> Value:
     """Small heads as one axis, where they are that on the way in or out anyway."""
     node, (*outer, heads, size) = m.root, fixed_shape(m.root.result)
     data = list(filter(None, node.inputs)) if is_activation(node) else [node.operand()]
-    require(outer, size <= _SHORT, heads > 1, all(fixed_shape(value)[-2:] == (heads, size) for value in data))
+    require(outer, heads > 1, all(fixed_shape(value)[-2:] == (heads, size) for value in data))
     sources = [v.producer.operand() for v in data if v.producer and v.producer.is_a(*RESHAPES)]
     goals = [reader.result for reader in m.index.readers[node.result] if reader.is_a(*RESHAPES)]
     require(any(fixed_shape(value)[-1:] == (heads * size,) for value in sources + goals))
-    require(tiles_in((*outer, heads * size)) <= tiles_in((*outer, heads, size)))
     merged = [op.reshape(value, (*fixed_shape(value)[:-2], heads * size)) for value in data]
     if node.is_a("Slice"):
         require(all(0 <= axis < len(outer) for axis, *_ in proven(slices(node))))
@@ -91,10 +87,14 @@ def heads_side_by_side(m: Match, op: Sketch) -> Value:
 def parts_of_heads(m: Match, op: Sketch) -> Replacement:
     """A product picks each part from all heads at once."""
     (*_, heads, size), (axis, parts) = fixed_shape(m.x), picks(m.root)
-    require(axis == rank(m.x) - 1, heads > 1, length(m.wide, -1) == heads * size <= _WIDEST_SELECTION)
-    require(m.x.dtype in NPU_FLOATS, all(0 < len(part) <= _SHORT for part in parts), rank(m.wide) > 1)
-    eye = np.eye(heads * size).reshape(-1, heads, size)
-    picked = (op.MatMul(m.wide, eye[..., part].reshape(len(eye), -1)) for part in parts)
+    require(axis == rank(m.x) - 1, heads > 1, length(m.wide, -1) == heads * size, is_finite(m.wide))
+    require(m.x.dtype in NPU_FLOATS, all(map(len, parts)), rank(m.wide) > 1)
+
+    def selection(part: Array) -> Value:
+        shape = heads * size, heads * len(part)
+        return op.table(shape, lambda: np.eye(heads * size).reshape(-1, heads, size)[..., part], m.x.dtype)
+
+    picked = (op.MatMul(m.wide, selection(part)) for part in parts)
     return {old: op.reshape(new, fixed_shape(old)) for old, new in zip(m.root.outputs, picked, strict=True) if old}
 
 
@@ -103,13 +103,19 @@ def parts_of_heads(m: Match, op: Sketch) -> Replacement:
     Op("ReduceSum", Op(RESHAPES, ..., name="x")),
     "z[3,10]: r = Reshape(z, [3,5,2])  y = ReduceSum<keepdims=0>(r, [-1])",
     "z[3,12]: r = Reshape(z, [3,3,4])  y = ReduceSum(r, [1])",
-    stage=Stage.LIMIT,
+    stage=Stage.FINISH,
 )
 def sum_as_product(m: Match, op: Sketch) -> Value:
     (*outer, rows, columns), (axis,) = fixed_shape(m.x), m.setting("axes", [])
-    require(outer, columns < CHANNELS, rows * columns <= _WIDEST, axis % rank(m.x) >= len(outer))
+    require(outer, is_finite(m.x), axis % rank(m.x) >= len(outer))
     require(m.x.dtype in NPU_FLOATS, m.setting("keepdims") in (0, 1), m.setting("noop_with_empty_axes", 0) in (0, 1))
-    ones = np.eye(rows * columns).reshape(-1, rows, columns).sum(axis % rank(m.x) - rank(m.x))
+    is_last = axis % rank(m.x) == rank(m.x) - 1
+    kept = rows if is_last else columns
+
+    def pattern() -> Array:
+        return np.eye(rows).repeat(columns, 0) if is_last else np.tile(np.eye(columns), (rows, 1))
+
+    ones = op.table((rows * columns, kept), pattern, m.x.dtype)
     return op.reshape(op.MatMul(op.reshape(m.x, (*outer, rows * columns)), ones), fixed_shape(m.root.result))
 
 
@@ -117,7 +123,7 @@ def sum_as_product(m: Match, op: Sketch) -> Value:
     FORM,
     Op("Add", "x", Op("Pad", "part", "widths", "filler?", name="padded")),
     "x[1,9,4] z[1,8,4]: p = Pad(z, [0,1,0,0,0,0])  y = Add(x, p)",
-    stage=Stage.LIMIT,
+    stage=Stage.FINISH,
 )
 def added_in_place(m: Match, op: Sketch) -> Value:
     """To all tokens but a class token. Those that get a zero need no sum, and the others no padded copy."""

@@ -33,7 +33,7 @@ class _Statistic:
 
 
 @law(
-    Form("whole_norm", "a spelled-out RMSNorm or L2 normalisation as one operator", default=False),
+    Form("whole_norm", "a spelled-out RMSNorm or L2 normalisation as one operator", default=False, keeps_in_range=True),
     Op([*REDUCTIONS, "ReduceL2", "ReduceSumSquare"], "reduced", ...),
     "opset=23 x[2,3,8] G[8]:" + _RMS.format([-1]) + "r = Div(1.0, s)  n = Mul(x, r)  y = Mul(G, n)",
     "opset=23 x[2,8,3,2] G[8,1,1]:" + _RMS.format([1]) + "g = Mul(G, x)  y = Div(g, s)",

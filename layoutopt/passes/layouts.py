@@ -4,7 +4,6 @@ import logging
 from contextlib import suppress
 from dataclasses import replace
 
-from layoutopt.chips.qualcomm.cost import cycles
 from layoutopt.choice.network import Network
 from layoutopt.choice.plan import Plan, choose
 from layoutopt.choice.repertoire import forms_of
@@ -102,13 +101,12 @@ def _choose_and_rebuild(work: Work, is_wary: bool) -> bool:
         return False
     log.info("rewriting the graph")
     log.debug("%d nodes change their layout, which saves a cost of %d", len(plan.changes), plan.gain)
-    rebuilt = rebuild(plan)
-    if options.target.cycles and options.target.uses(BY_CYCLES.name) and options.strategy == "optimal":
+    if options.target.has_cost and options.target.uses(BY_CYCLES.name) and options.strategy == "optimal":
         tally.offered.add(BY_CYCLES.name)
         if _cycles(rebuild(plan), work) > _cycles(rebuild(replace(plan, changes={})), work):
             tally.note("more Transposes could go, but the profile expects the model to be slower without them")
             return False
-    return _adopt(plan, rebuilt, work)
+    return _adopt(plan, rebuild(plan), work)
 
 
 def _cycles(graph: Graph, work: Work) -> float:
@@ -116,7 +114,7 @@ def _cycles(graph: Graph, work: Work) -> float:
     trial = Work(graph, work.options)
     until_stable(Pass(wrap), *map(rewrites, (Stage.SIMPLIFY, Stage.FINISH, Stage.LIMIT)))(trial)
     trial.establish(Fact.SHAPES)
-    return cycles(trial.graph.main.all_nodes(), work.options.target.cycles)
+    return work.options.target.cost(trial.graph.main.all_nodes(), [value for value, _ in trial.graph.main.outputs])
 
 
 def _adopt(plan: Plan, rebuilt: Graph, work: Work) -> bool:

@@ -5,18 +5,16 @@ A law passes over a root with its own mark, unless it makes the graph smaller.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from functools import partial
 
-from layoutopt.chips.qualcomm.cost import cycles
 from layoutopt.engine import RESHAPES, Law, Stage
 from layoutopt.engine.change import Change, changes_at
-from layoutopt.graph.dtypes import sample_bytes
-from layoutopt.graph.model import Node, Scope, Value
+from layoutopt.graph.model import Node, Scope
 from layoutopt.graph.origins import origins_of
 from layoutopt.graph.tidying import drop_unread, in_running_order
 from layoutopt.passes.limits import is_fused, refusal
+from layoutopt.passes.pricing import gain_of
 from layoutopt.passes.runner import Fact, Marks, Pass, Work
 from layoutopt.report.figures import Site
 from layoutopt.targets.forms import LAWS
@@ -74,14 +72,22 @@ class _Sweeper:
         return is_changed
 
     def _best_at(self, node: Node) -> Change | None:
-        allowed = []
+        """Of all laws' alternatives, the one that gains most. A site that the target names has been measured."""
+        target, wanted, passed_over = self._target, [], []
         for change in self._changes(node, self._laws[node.op_type]):
             if change.is_sound() and self._makes_progress(change) and self._is_taken(change):
-                if self._target.uses(change.law.form.name, change.key) and self._is_worth_it(change):
-                    allowed.append(change)
-                else:
-                    self._note(change, is_applied=False)
-        return max(allowed, key=self._gain, default=None)
+                (wanted if target.uses(change.law.form.name, change.key) else passed_over).append(change)
+
+        def must_gain(change: Change) -> bool:
+            return target.has_cost and change.law.is_for_speed and change.key not in target.sites
+
+        gains = {each: gain_of(each, target) if wanted[1:] or must_gain(each) else 0 for each in wanted}
+        losers = [change for change, gain in gains.items() if gain <= 0 and must_gain(change)]
+        ranked = sorted((change for change in wanted if change not in losers), key=lambda change: -gains[change])
+        best = next((change for change in ranked if all(holds() for holds in change.sketch.proofs)), None)
+        for change in passed_over + losers:
+            self._note(change, is_applied=False)
+        return best
 
     def _changes(self, node: Node, rewrites: Sequence[Law]) -> Iterator[Change]:
         work = self._work
@@ -118,19 +124,6 @@ class _Sweeper:
             if marks.isdisjoint(_mark(step))
         )
 
-    def _is_worth_it(self, change: Change) -> bool:
-        """A site that the target names has been measured."""
-        is_priced = change.law.form.name in self._target.priced and change.key not in self._target.sites
-        return not is_priced or self._gain(change) >= 0
-
-    def _gain(self, change: Change) -> float:
-        """Moves count for nothing, as most of them merge with their neighbours, or are the solver's to place."""
-        if weights := self._target.cycles:
-            return cycles(_at_work(change.removed, change, {}), weights) - cycles(
-                _at_work(change.added, change, change.equals), weights
-            )
-        return sum(map(_price, change.removed)) - sum(map(_price, change.added))
-
     def _commit(self, change: Change) -> None:
         work = self._work
         self._note(change, is_applied=True)
@@ -150,18 +143,5 @@ class _Sweeper:
         tally.forms += {form: int(is_applied)}
 
 
-def _at_work(nodes: Iterable[Node], change: Change, swapped: Mapping[Value, Value]) -> list[Node]:
-    """With the readers of the results, whose cost depends on what they fuse with."""
-    readers = dict.fromkeys(r for old in change.equals for r in change.index.readers[old] if r not in change.removed)
-    twins = [
-        replace(reader, inputs=[value and swapped.get(value, value) for value in reader.inputs]) for reader in readers
-    ]
-    return [node for node in (*nodes, *twins) if not node.is_a("Transpose", *RESHAPES)]
-
-
 def _mark(change: Change) -> Marks:
     return frozenset([(change.law, change.root.op_type)])
-
-
-def _price(node: Node) -> float:
-    return 0 if node.is_a(*RESHAPES) else sum(sample_bytes(value) for value in node.outputs if value)

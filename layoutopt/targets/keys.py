@@ -15,7 +15,7 @@ from layoutopt.targets.operators import operator_entry, standard_operators, type
 
 KEYS: dict[str, type] = {
     **dict.fromkeys(["name", "runtime", "chip", "check_with"], str),
-    **dict.fromkeys(["channels_last", "forbidden", "last_axis", "types", "priced"], frozenset),
+    **dict.fromkeys(["channels_last", "forbidden", "last_axis", "types"], frozenset),
     **dict.fromkeys(["max_rank", "max_opset", "transpose_charge"], int),
     **dict.fromkeys(["move_batch_axis", "inline", "own_wrappers", "fixed_sizes", "kernel_costs", "optimise"], bool),
     **dict.fromkeys(["operators", "forms", "sites", "costs", "cycles"], dict),
@@ -69,8 +69,6 @@ def _entry(table: str, name: object, value: Any) -> tuple[str, Any]:
 
 
 def _member(key: str, name: str) -> str:
-    if key == "priced":
-        return known(name, SWITCHES, "form")
     if key == "types":
         return type_entry(name)
     if key == "channels_last":

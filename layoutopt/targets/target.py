@@ -16,7 +16,7 @@ from layoutopt import chips
 from layoutopt.chips.finding import runtime_spelled
 from layoutopt.errors import UsageError
 from layoutopt.graph.dtypes import sample_bytes
-from layoutopt.graph.model import RESHAPES, Node
+from layoutopt.graph.model import RESHAPES, Node, Value
 from layoutopt.rules.support import Support
 from layoutopt.targets.costs import Costs, onnxruntime_rows
 from layoutopt.targets.forms import FORMS, OPPOSITES
@@ -43,7 +43,6 @@ class Target:
     forbidden: frozenset[str] = frozenset()
     last_axis: frozenset[str] = frozenset()
     types: frozenset[str] = frozenset()
-    priced: frozenset[str] = frozenset()
     max_rank: int | None = None
     max_opset: int | None = None
     move_batch_axis: bool = True
@@ -95,10 +94,14 @@ class Target:
     def support(self, opset: int) -> Support:
         return Support(opset, self.operators, self.forbidden, self.types, self.max_rank, self.max_opset)
 
-    def cost(self, nodes: Iterable[Node]) -> float:
-        """What the chip is expected to spend on these nodes, in its unit. Without a chip, the bytes written."""
+    @property
+    def has_cost(self) -> bool:
+        return chips.part(self.chip, "cost") is not None
+
+    def cost(self, nodes: Iterable[Node], results: Iterable[Value] = ()) -> float:
+        """What the chip should spend on these nodes and on handing out `results`. Without one, the bytes written."""
         if model := chips.part(self.chip, "cost"):
-            return float(model.cycles(nodes, self.cycles))
+            return float(model.cycles(nodes, self.cycles, results))
         return sum(sample_bytes(v) for node in nodes if not node.is_a(*RESHAPES) for v in node.outputs if v)
 
     @property

@@ -1,127 +1,173 @@
-"""A small model of an NPU's cycles: what each node does, counted in a few measures, times a profile's weights."""
+"""A model of the chip's cycles: the kernels that nodes take, counted in a few measures, times fitted weights.
 
+benchmarks/fit_cycles.py fits `weights.json` to the compiler's estimates. A profile's `[cycles]` overrides single ones.
+"""
+
+import json
 import math
-from collections import Counter
-from collections.abc import Iterable, Mapping
-from typing import TypeAlias
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 
-from layoutopt.algebra.sizes import sample
+from layoutopt.chips.qualcomm import fusing, tiles
+from layoutopt.chips.qualcomm.tiles import CHANNELS, MOVES, Sizes, Work, amounts, is_image, sizes_of, tiles_in
 from layoutopt.domains.channels_last import DOMAIN as CHANNELS_LAST
-from layoutopt.domains.channels_last import SPATIAL_OPERATORS, standard_operator
-from layoutopt.graph.model import RESHAPES, Node, Value
-from layoutopt.laws.fusion import is_in_a_group_norm, takes_in_gelu
-from layoutopt.laws.tiles import CHANNELS, tiles_in
+from layoutopt.domains.channels_last import standard_operator
+from layoutopt.graph.model import Node, Value
 from layoutopt.rules.registry import is_pointwise
 from layoutopt.shapes.contents import slices
 
-Sizes: TypeAlias = tuple[int, ...]
-KINDS = (
-    *("conv", "linear", "product", "pool", "padded_pool", "resize", "blocks", "instance_norm"),
-    *("activation", "gelu", "arithmetic", "broadcast", "norm", "odd_norm", "softmax", "off_axis", "reduce", "slow"),
-    *("reshape", "recut", "move_rows", "transpose", "high_rank", "copy", "copy_within_rows", "strided", "gather"),
-)
-MEASURES = ("calls", "tiles", "vectors", "elements", "products", "weights")
-_OF_CONVS = ("lines", "line_products", "wide", "wide_and_thin", "reach", "strided", "thin")
-WEIGHTS = [f"{kind}.{measure}" for kind in KINDS for measure in MEASURES] + [f"conv.{name}" for name in _OF_CONVS]
-_VECTOR, _WIDE_KERNEL = 64, 8
+WEIGHTS: dict[str, float] = json.loads(Path(__file__).with_name("weights.json").read_text())
+_PRODUCTS_A_CYCLE, _ELEMENTS_A_CYCLE, _WEIGHTS_A_CYCLE = 1300, 64, 40
+"""The best rates that the compiler shows."""
+_LONGEST_KERNEL, _WIDEST_NORM = 7, 256
 _BY_OPERATOR = {
     **dict.fromkeys(["GlobalMaxPool", "ReduceMin", "ReduceL2", "ScatterND"], "slow"),
-    **dict.fromkeys(["GlobalAveragePool", "ReduceMean", "ReduceMax", "ReduceSum"], "reduce"),
-    **{"MaxPool": "pool", "Resize": "resize", "SpaceToDepth": "blocks", "DepthToSpace": "blocks", "Gather": "gather"},
-    **{"BatchNormalization": "activation", "Expand": "broadcast", "Tile": "broadcast"},
+    **{"GlobalAveragePool": "global_pool", "MaxPool": "pool", "Gather": "gather", "LpNormalization": "unit_norm"},
+    **{"SpaceToDepth": "blocks", "DepthToSpace": "blocks", "Expand": "expand", "Tile": "expand"},
 }
 
 
-def cycles(nodes: Iterable[Node], weights: Mapping[str, float]) -> float:
-    return sum(weights.get(name, 0) * amount for name, amount in measures(nodes).items())
+def cycles(nodes: Iterable[Node], overrides: Mapping[str, float], results: Iterable[Value] = ()) -> float:
+    """`results` are handed to the CPU."""
+    found = measures(nodes, results)
+    return sum(overrides.get(name, WEIGHTS.get(name, 0)) * amount for name, amount in found.items())
 
 
-def measures(nodes: Iterable[Node]) -> Counter[str]:
-    total: Counter[str] = Counter()
+def floor(node: Node) -> float:
+    """The cycles that no spelling can go below, by the node's products and the elements that it must touch."""
+    if not _is_at_work(node) or node.is_a(*MOVES):
+        return 0
+    made, products, weights = math.prod(sizes_of(node.result)), 0, 0
+    if node.op_type.startswith(("Conv", "MatMul", "Gemm")):
+        first, second = sizes_of(node.operand()), sizes_of(node.operand(1))
+        depth = math.prod(second[1:]) if node.op_type.startswith("Conv") else first[-1]
+        products = depth * (math.prod(first) if node.op_type.startswith("ConvTranspose") else made)
+        weights = sum(math.prod(sizes_of(value)) for value in node.inputs if value and not value.varies)
+    read = 0 if node.is_a("Gather", "Slice") else sum(math.prod(sizes_of(v)) for v in node.inputs if v and v.varies)
+    return max(products / _PRODUCTS_A_CYCLE, weights / _WEIGHTS_A_CYCLE, (made + read) / _ELEMENTS_A_CYCLE)
+
+
+def measures(nodes: Iterable[Node], results: Iterable[Value] = ()) -> dict[str, float]:
+    total: dict[str, float] = defaultdict(float)
+    arrivals = {tiles.arrival(value, None, False): 1 for value in results if value.varies and not value.container}
+
+    def count(work: Iterable[Work], runs: int) -> None:
+        for kind, found in work:
+            for measure, amount in found.items():
+                total[f"{kind}.{measure}"] += amount * runs
+
     for node in nodes:
-        if node.input(0) and any(node.outputs[:1]) and node.result.varies and not node.result.container:
-            kind, amounts = _work_of(node)
-            total.update({f"{kind}.{name}": round(amount * node.scope.runs) for name, amount in amounts.items()})
+        if _is_at_work(node) and not node.is_a(*MOVES):
+            is_turned, rank = tiles.runs_turned(node), len(node.operand().shape or ())
+            count(
+                _work_of((node.domain == CHANNELS_LAST and standard_operator(node)) or node, is_turned), node.scope.runs
+            )
+            for value in filter(None, node.inputs):
+                if value.varies and not value.container:
+                    arrivals[tiles.arrival(value, node, is_turned and len(value.shape or ()) >= rank)] = node.scope.runs
+    for way, runs in arrivals.items():
+        count(tiles.work_to_bring(way), runs)
     return total
 
 
-def _work_of(node: Node) -> tuple[str, dict[str, float]]:
-    is_first = node.is_a(*SPATIAL_OPERATORS)
-    node = (node.domain == CHANNELS_LAST and standard_operator(node)) or node
-    old, new = (_sizes(value, is_first) for value in (node.operand(), node.result))
-    sides = (old, new) if node.operand().varies else (new,)
-    amounts: dict[str, float] = {
-        "calls": 1,
-        "tiles": sum(map(tiles_in, sides)),
-        "vectors": sum(math.prod(sizes[:-1]) * math.ceil(sizes[-1] / _VECTOR) for sizes in sides),
-        "elements": sum(map(math.prod, sides)) / _VECTOR,
-    }
-    if node.is_a("Conv", "ConvTranspose") and len(_sizes(node.operand(1))) > 2:
-        return "conv", amounts | _conv(node, old, new)
-    if node.is_a("MatMul", "Gemm"):
-        depth = math.ceil(old[-1] / CHANNELS)
-        amounts |= {"products": tiles_in(new) * depth, "weights": tiles_in(_sizes(node.operand(1)))}
-        return "product" if node.operand(1).varies else "linear", amounts
-    return _kind(node, old, new), amounts
+def _is_at_work(node: Node) -> bool:
+    return bool(node.input(0) and any(node.outputs[:1]) and node.result.varies and not node.result.container)
 
 
-def _sizes(value: Value, is_channels_first: bool = False) -> Sizes:
-    sizes = tuple(max(1, sample(size)) for size in value.shape or (1,))
-    return (sizes[0], *sizes[2:], *sizes[1:2]) if is_channels_first else sizes
+def _work_of(node: Node, is_turned: bool) -> Iterator[Work]:
+    old, new = sizes_of(node.operand(), is_turned), sizes_of(node.result, is_turned)
+    if node.is_a("Conv", "ConvTranspose") and len(sizes_of(node.operand(1))) > 2:
+        yield from _conv(node, old, new)
+    elif node.is_a("MatMul", "Gemm"):
+        yield from _product(node, old, new)
+    elif node.is_a("Slice", "Split", "Concat", "Pad"):
+        yield _copy(node, old, new, is_turned)
+    elif node.op_type.startswith("Reduce") and node.op_type not in _BY_OPERATOR:
+        yield _reduction(node, old, new), amounts(old) | {"rows": math.prod(new[:-1])}
+    elif is_pointwise(node):
+        yield fusing.pointwise_kind(node), amounts(new)
+        if node.is_a("Div") and node.operand(1).varies:
+            yield "root", amounts(sizes_of(node.operand(1), is_turned))
+    else:
+        yield _kind(node, old, new), amounts(new) if node.is_a("Gather") else amounts(old, new)
 
 
-def _conv(node: Node, old: Sizes, new: Sizes) -> dict[str, float]:
-    get, (_, depth, *kernel) = node.attributes.get, _sizes(node.operand(1))
-    per_tile = math.prod(kernel) * math.ceil(depth / CHANNELS)
-    products = per_tile * tiles_in(new if node.is_a("Conv") else old)
-    is_line = kernel[-1] > 1 and (len(new) == 3 or new[-3] == 1)
-    wide = tiles_in(old) * kernel[-1] * (kernel[-1] > _WIDE_KERNEL or max(get("dilations", [1]), default=1) > 1)
-    overlaps = 1 < max(get("strides", [1]), default=1) < max(kernel)
-    return {
-        "products": products,
-        "weights": per_tile * math.ceil(new[-1] / CHANNELS),
-        "lines": tiles_in(old) * is_line,
-        "line_products": products * is_line,
-        "wide": wide,
-        "wide_and_thin": wide * (depth < CHANNELS),
-        "reach": math.ceil(old[-1] / CHANNELS) * max(0, kernel[-1] - _WIDE_KERNEL) ** 2,
-        "strided": tiles_in(old) * overlaps,
-        "thin": tiles_in(old) * overlaps * (depth < CHANNELS // 4) * (old[-1] == depth) * kernel[-1],
-    }
+def _conv(node: Node, old: Sizes, new: Sizes) -> Iterator[Work]:
+    get, (width, depth, *kernel) = node.attributes.get, sizes_of(node.operand(1))
+    groups, is_transposed = get("group", 1), node.is_a("ConvTranspose")
+    per_tile = math.prod(kernel) * math.ceil((width // groups if is_transposed else depth) / CHANNELS)
+    products = per_tile * (tiles_in((*old[:-1], new[-1])) if is_transposed else tiles_in(new))
+    found = amounts(old, new) | {"products": products, "weights": per_tile * math.ceil(new[-1] / CHANNELS)}
+    kind = "conv" if groups == 1 else "depthwise" if depth == 1 else "grouped"
+    yield "conv_transpose" if is_transposed else "conv_3d" if len(kernel) > 2 else kind, found
+    stride = max(get("strides", [1]), default=1)
+    if kind == "grouped" and (new[-1] % CHANNELS or CHANNELS % depth):
+        yield "ragged_groups" if CHANNELS % depth == 0 else "odd_groups", found
+    if is_transposed:
+        return
+    if max(kernel) > _LONGEST_KERNEL * stride or (max(kernel) > _LONGEST_KERNEL + 1 and depth == 1):
+        yield "long_kernel", found | {"reach": tiles_in(new) * max(kernel)}
+    elif max(get("dilations", [1]), default=1) > 1:
+        yield "dilated", found
+    if kernel[-1] > 1 and not is_image(old):
+        yield "line", found
+    if stride > 1:
+        is_thin = old[-1] < CHANNELS // 2
+        yield ("patches" if stride >= max(kernel) else "strided") + "_thin" * is_thin, found
+
+
+def _product(node: Node, old: Sizes, new: Sizes) -> Iterator[Work]:
+    """The second operand is the matrix unit's weight. One that is computed has to be packed first."""
+    second, batches = node.operand(1), math.prod(sizes_of(node.operand(1))[:-2])
+    depth = math.ceil(old[0 if node.attributes.get("transA") else -1] / CHANNELS)
+    rows = math.prod(new[:-1]) // batches
+    shape = new if batches == 1 else (rows, new[-1])
+    weights = batches * depth * math.ceil(new[-1] / CHANNELS)
+    found = amounts(old, new) | {"products": batches * tiles_in(shape) * depth, "weights": weights}
+    yield "product" if second.varies else "linear", found
+    if batches > 1:
+        yield "batched" if len(new) > 3 else "batched_list", found | {"calls": batches}
+    if not is_image(new) and rows % tiles.ROWS and rows > 1:
+        yield "ragged_list", amounts(old, new)
+
+
+def _copy(node: Node, old: Sizes, new: Sizes, is_turned: bool) -> Work:
+    if node.is_a("Pad") and node.attributes.get("mode", "constant") != "constant":
+        return "mirror", amounts(new)
+    if node.is_a("Slice") and any(step != 1 for *_, step in slices(node) or ()):
+        return "strided_copy", amounts(old, new)
+    pieces = [sizes_of(v, is_turned) for v in (node.inputs if node.is_a("Concat") else node.outputs) if v]
+    found = amounts(*pieces) | {"pieces": len(pieces)}
+    if old[-1] == new[-1]:
+        return "copy_batches" if old[-3:] == new[-3:] else "copy" if is_image(new) else "copy_list", found
+    ends = [sizes[-1] for sizes in pieces[:-1]] + [
+        start for _, start, *_ in (node.is_a("Slice") and slices(node)) or ()
+    ]
+    is_whole = all(isinstance(end, int) and end % CHANNELS == 0 for end in ends)
+    return ("join" if node.is_a("Concat", "Pad") else "cut") + ("_tiles" if is_whole else "_channels"), found
+
+
+def _reduction(node: Node, old: Sizes, new: Sizes) -> str:
+    if new[-1] != old[-1]:
+        return "sum_channels" if node.is_a("ReduceSum") else "reduce_channels"
+    return "reduce_few" if math.prod(old) <= tiles.ROWS * math.prod(new) else "reduce"
 
 
 def _kind(node: Node, old: Sizes, new: Sizes) -> str:
-    get, last = node.attributes.get, (-1, len(old) - 1)
-    if node.is_a("Transpose", *RESHAPES):
-        if any(len(sizes) > 4 and sizes[0] > 1 for sizes in (old, new)):
-            return "high_rank"
-        if node.is_a("Transpose"):
-            return "move_rows" if get("perm", [0])[-1] in last else "transpose"
-        return "reshape" if old[-1] == new[-1] else "recut"
-    if node.is_a("Slice", "Split", "Concat", "Pad"):
-        if node.is_a("Slice") and any(step != 1 for *_, step in slices(node) or ()):
-            return "strided"
-        return "copy" if old[-1] == new[-1] else "copy_within_rows"
-    if node.is_a("Gelu", "Erf"):
-        scaling = node.fed_by("Div", "Mul") if node.is_a("Erf") else None
-        return "activation" if takes_in_gelu((scaling or node).operand()) else "gelu"
-    if node.is_a("LayerNormalization", "RMSNormalization"):
-        return "odd_norm" if new[-1] % CHANNELS else "norm"
-    if node.is_a("Softmax", "LogSoftmax"):
-        return "softmax" if get("axis", -1) in last else "off_axis"
-    if node.is_a("InstanceNormalization"):
-        return "instance_norm"
-    if node.is_a("AveragePool"):
-        return "padded_pool" if any(get("pads", ())) and not get("count_include_pad") else "pool"
-    if node.op_type in _BY_OPERATOR or not is_pointwise(node):
-        return _BY_OPERATOR.get(node.op_type, "arithmetic")
-    return _pointwise_kind(node)
-
-
-def _pointwise_kind(node: Node) -> str:
-    """A scalar, a bias and a scale with a shift are taken in by the kernel before."""
-    arrays = [value for value in node.inputs if value and math.prod(_sizes(value)) > 1]
-    if all(value.shape == node.result.shape for value in arrays):
-        return "arithmetic" if arrays[1:] else "activation"
-    is_bias = node.is_a("Add") and not all(value.varies for value in arrays)
-    return "activation" if is_bias or is_in_a_group_norm(node) else "broadcast"
+    get = node.attributes.get
+    match node.op_type:
+        case "LayerNormalization" | "RMSNormalization":
+            return "wide_norm" if new[-1] > _WIDEST_NORM else "odd_norm" if new[-1] % CHANNELS else "norm"
+        case "Softmax" | "LogSoftmax":
+            return "softmax" if get("axis", -1) in (-1, len(old) - 1) else "off_axis"
+        case "InstanceNormalization":
+            return "instance_norm"
+        case "BatchNormalization":
+            return "fused" if fusing.follows_a_conv(node) else "batch_norm"
+        case "AveragePool":
+            return "padded_pool" if any(get("pads", ())) and not get("count_include_pad") else "pool"
+        case "Resize" | "Upsample":
+            is_even = all(after % before == 0 for before, after in zip(old, new, strict=False))
+            return "interpolate" if get("mode", "nearest") != "nearest" else "repeat" if is_even else "uneven_repeat"
+    return _BY_OPERATOR.get(node.op_type, "other")

@@ -6,10 +6,9 @@ import numpy as np
 from onnx import TensorProto
 
 from layoutopt.engine import Constant, Form, Match, Op, Sketch, Stage, Value, law
-from layoutopt.engine.proofs import fixed_shape, length, proven, rank, require, scalar_of
+from layoutopt.engine.proofs import length, proven, rank, require, scalar_of
 from layoutopt.graph.dtypes import FLOATS, INDICES, NPU_FLOATS
 from layoutopt.laws.lowering import lowering
-from layoutopt.laws.tiles import CHANNELS
 
 
 @lowering(
@@ -76,7 +75,12 @@ def not_zero(m: Match, op: Sketch) -> Value:
 
 
 @law(
-    Form("pads_apart", "a Pad in two steps, where one would leave part of a tile unfilled", default=False),
+    Form(
+        "pads_apart",
+        "a Pad in two steps, where one would leave part of a tile unfilled",
+        default=False,
+        keeps_in_range=True,
+    ),
     Op("Pad", "x", "widths", "filler?"),
     "x[1,4,8,8]: y = Pad(x, [0,0,1,0,0,0,1,2], 0.5)",
     stage=Stage.LIMIT,  # only then is it known which axis is the last on the chip
@@ -84,7 +88,7 @@ def not_zero(m: Match, op: Sketch) -> Value:
 def pads_apart(m: Match, op: Sketch) -> Value:
     """A kernel that lengthens the last axis within its tile forgets to fill that, if another axis grows too."""
     pads = np.reshape(m.setting("pads"), (2, rank(m.x)))
-    require(m.setting("mode") == "constant", m.x.dtype in FLOATS, pads.min() >= 0, fixed_shape(m.x)[-1] % CHANNELS)
+    require(m.setting("mode") == "constant", m.x.dtype in FLOATS, pads.min() >= 0)
     require(not pads[0, -1], pads[1, -1], pads[1, :-1].any())
     last = np.zeros_like(pads)
     last[1, -1] = pads[1, -1]

@@ -32,8 +32,13 @@ def pads_for_every_axis(m: Match, op: Sketch) -> Value:
     ),
 )
 def edges_joined(m: Match, op: Sketch) -> Value:
+    require(m.limits.support.highest_rank(m.root) is None)
+    return with_edges(m, op)
+
+
+def with_edges(m: Match, op: Sketch) -> Value:
     x, mode, pads = m.x, m.setting("mode"), np.reshape(m.setting("pads"), (2, -1))
-    require(mode != "constant", pads.min() >= 0, m.limits.support.highest_rank(m.root) is None)
+    require(mode != "constant", pads.min() >= 0)
     for axis in np.flatnonzero(pads.any(0)).tolist():
         size, (before, after) = length(x, axis), pads[:, axis].tolist()
         require(max(before, after) <= (_MOST_COPIES if mode == "edge" else size - (mode == "reflect")))

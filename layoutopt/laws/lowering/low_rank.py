@@ -10,14 +10,13 @@ from layoutopt.engine import RESHAPES, Form, Match, Node, Op, Replacement, Sketc
 from layoutopt.engine.proofs import known_shape, proven, rank, require
 from layoutopt.graph.index import Index
 from layoutopt.graph.quantisation import borders_quantisers, rounded_alike, unrounded
-from layoutopt.laws.tiles import CHANNELS
 from layoutopt.rules.frames import Frame, Piece
 from layoutopt.rules.parameters import ParameterEditor
 from layoutopt.rules.registry import RULES, signatures
 from layoutopt.rules.signature import FirstOf, Signature, letters
 from layoutopt.rules.support import rank_of
 
-NPU_RANK, _LARGEST_REGION = 4, 64
+NPU_RANK, _LARGEST_REGION, _SHORT = 4, 64, 16
 _LIMIT = Form("rank_limit", "a node of too high a rank with axes merged, or a Transpose in steps", is_required=True)
 _ANY = Op(["Transpose", *(name for name in RULES if "." not in name)], ...)
 _HIGH = "x[6,4,6] W[1,1,3]: r = Reshape(x, [2,3,4,2,3])  z = {}  y = Reshape(z, [-1])"
@@ -165,13 +164,13 @@ def _groups(frame: Frame, max_rank: int, reshape: Node | None) -> list[str]:
         """In the shape from which the data comes. If that stays, the Reshape goes."""
         old, sizes = (reshape.operand().shape or () if reshape else ()), operands[0]
         ahead = product(sizes.get(label, 1) for label in "".join(groups[:at]))
-        is_good = 0 < len(old) <= max_rank and sample(old[-1]) >= CHANNELS // 2
+        is_good = 0 < len(old) <= max_rank and sample(old[-1]) >= _SHORT
         return is_good and ahead in [product(old[:axis]) for axis in range(1, len(old))]
 
     def awkwardness(at: int) -> tuple[bool, bool, int]:
         """A short last axis fills no tile, and an NPU is slow on any other that is long."""
         lengths = [max(sample(product(sizes.get(label, 1) for label in g)) for sizes in operands) for g in groups]
-        return was_apart(at), at < len(groups) - 1 or lengths[at] >= CHANNELS // 2, lengths[at - 1] * lengths[at]
+        return was_apart(at), at < len(groups) - 1 or lengths[at] >= _SHORT, lengths[at - 1] * lengths[at]
 
     while is_too_high():
         units = [group for group in groups if len(group) == 1 and is_unit(group)]

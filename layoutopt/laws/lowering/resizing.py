@@ -35,9 +35,7 @@ def nearest_pixels(m: Match, op: Sketch) -> Value:
     if same := next(_same_in_a_usual_mode(picks, m, op), None):
         return same
     for axis in sorted(scales, key=scales.__getitem__):
-        at, step = picks[axis], int(np.diff(picks[axis]).max(initial=1))
-        is_even = np.all(np.diff(at) == step)
-        x = op.sliced(x, axis, int(at[0]), int(at[-1]) + 1, step) if is_even else op.Gather(x, at, axis=axis)
+        x = op.taken(x, axis, picks[axis])
     return x
 
 

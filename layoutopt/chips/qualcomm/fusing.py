@@ -1,0 +1,98 @@
+"""Which pointwise nodes the chip computes as it writes a product's result, and what the others take."""
+
+import math
+
+from layoutopt.chips.qualcomm.tiles import MOVES, sizes_of
+from layoutopt.graph.model import Node, Value
+from layoutopt.laws.fusion import is_in_a_group_norm
+from layoutopt.rules.registry import is_pointwise
+
+_CURVES = ("Sigmoid", "Tanh", "HardSigmoid", "HardSwish", "Swish", "Gelu", "Erf", "QuickGelu")
+_BOUNDS = ("Relu", "Clip", "LeakyRelu")
+_OWN_KINDS = {"Pow": "power", "Sqrt": "root", "Reciprocal": "root", "Cast": "scalar", "Neg": "scalar", "Abs": "scalar"}
+_LONGEST_FORMULA = 8
+
+
+def pointwise_kind(node: Node) -> str:
+    arrays = _arrays(node)
+    source = _source(node.result)
+    if node.op_type in (*_CURVES, *_BOUNDS):
+        kind = "bound" if node.op_type in _BOUNDS else "gelu" if "Gelu" in node.op_type or node.is_a("Erf") else "curve"
+        return f"fused_{kind}" if _takes_in_activations(source) else kind
+    if source is not node.result and _is_in_a_formula(node):
+        return "fused"
+    if not node.is_a("Add", "Sub", "Mul", "Div"):
+        return _OWN_KINDS.get(node.op_type, "function")
+    if len(arrays) < 2:
+        return "fused" if _takes_in_affine(source) else "scalar"
+    small, is_sum = min(arrays, key=_size), node.is_a("Add", "Sub")
+    if all(value.varies for value in arrays):
+        return ("sum" if is_sum else "gate") + ("" if _size(small) == _size(node.result) else "_broadcast")
+    (data,), constant = (v for v in arrays if v.varies), next(v for v in arrays if not v.varies)
+    is_vector = _size(constant) == max(sizes_of(constant))
+    if is_in_a_group_norm(node) or (is_vector and _takes_in_affine(data, constant, is_sum)):
+        return "fused"
+    is_per_row = sizes_of(constant)[-1] == 1 and len(sizes_of(constant)) < 3
+    return ("shift" if is_sum else "scale") + ("_rows" if is_per_row else "" if is_vector else "_table")
+
+
+def follows_a_conv(node: Node) -> bool:
+    """onnxruntime takes a BatchNormalization into its weight."""
+    maker = _maker(node.operand())
+    return bool(maker and maker.op_type.startswith("Conv"))
+
+
+def _size(value: Value) -> int:
+    return math.prod(sizes_of(value))
+
+
+def _arrays(node: Node) -> list[Value]:
+    return [value for value in node.inputs if value and (value.varies or _size(value) > 1)]
+
+
+def _maker(value: Value) -> Node | None:
+    """Beyond moves, as an activation goes up through those once layouts are chosen."""
+    while value.producer and value.producer.is_a(*MOVES):
+        value = value.producer.operand()
+    return value.producer
+
+
+def _source(value: Value, steps: int = _LONGEST_FORMULA) -> Value:
+    """The tensor from which pointwise nodes compute the value, with no other operands than scalars."""
+    node = value.producer
+    is_first = steps == _LONGEST_FORMULA  # a kernel takes in one activation, and no second one behind a Relu
+    if node and steps and is_pointwise(node) and (is_first or node.op_type not in _BOUNDS):
+        sources = {_source(operand, steps - 1) for operand in _arrays(node)}
+        return sources.pop() if len(sources) == 1 else value
+    return value
+
+
+def _is_in_a_formula(node: Node) -> bool:
+    """Behind the curve of a spelled-out Swish or GELU."""
+    nodes = [node]
+    for each in nodes:
+        if each.op_type in _CURVES:
+            return True
+        if each.is_a("Add", "Mul") and len(nodes) < _LONGEST_FORMULA:
+            nodes += [value.producer for value in _arrays(each) if value.producer]
+    return False
+
+
+def _takes_in_affine(value: Value, vector: Value | None = None, is_bias: bool = False) -> bool:
+    maker = _maker(value)
+    if maker and maker.op_type.startswith("Conv"):
+        return vector is None or _size(vector) == sizes_of(maker.operand(1))[0]
+    return bool(maker and maker.is_a("MatMul", "Gemm") and is_bias and vector and sizes_of(vector)[-1] > 1)
+
+
+def _takes_in_activations(value: Value) -> bool:
+    """A product does, a dense or depthwise Conv, and a sum of two tensors, which runs on the matrix unit too."""
+    node = _maker(value)
+    if node and node.op_type.startswith("Conv"):
+        _, depth, *kernel = sizes_of(node.operand(1))
+        return node.attributes.get("group", 1) == 1 or (depth == 1 and math.prod(kernel) > 1)
+    if node and (node.is_a("Add") or node.op_type.startswith("BatchNormalization")):
+        data = [each for each in node.inputs if each and each.varies]
+        inner = _maker(data[0]) if data else None
+        return len(data) > 1 or bool(inner and not inner.is_a("Add") and _takes_in_activations(data[0]))
+    return bool(node and node.is_a("MatMul", "Gemm"))
