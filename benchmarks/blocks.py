@@ -46,7 +46,7 @@ class Block:
 
 def image(pick: Any) -> Block:
     side = pick([7, 14, 16, 28, 32, 56, 64])
-    width = pick([size for size in (16, 24, 32, 48, 64, 96, 128, 192, 320, 512) if size * side**2 < 400_000])
+    width = pick([size for size in (16, 24, 32, 48, 64, 96, 104, 128, 192, 240, 320, 512) if size * side**2 < 400_000])
     block, kernel, even = Block([1, 8, side, side]), pick([3, 3, 5, 7]), side % 2 == 0
     first, same, ones = block.add("Conv", (width, 8, 1, 1)), [kernel // 2] * 4, [(width,)] * 4
     block.add("Relu")
@@ -62,6 +62,16 @@ def image(pick: Any) -> Block:
         [("InstanceNormalization", ones[:2], {}), (pick(["Relu", "Gelu"]), [], {})],
         [(pick(["GlobalAveragePool", "GlobalMaxPool"]), [], {})],
         [("Resize", ["", np.float32([1, 1, 2, 2])], {"mode": pick(["nearest", "linear"])})],
+        [
+            (
+                "Resize",
+                ["", "", [1, width, side + 3, side + 3]],
+                {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"},
+            )
+        ],
+        [("Conv", [(width, 8, 3, 3)], {"pads": [1] * 4, "group": width // 8}), ("Relu", [], {})],
+        [("Conv", [(width, 1, 2 * kernel + 1, kernel)], {"pads": [kernel, kernel // 2] * 2, "group": width})],
+        [("Pad", [[0, 0, 1, 1] * 2], {"mode": "reflect"}), ("Conv", [(width, width, 3, 3)], {})],
         [("Concat", [first], {"axis": pick([1, 2])})],
         [("Slice", [[1], [side], [pick([1, 2, 3])], [pick([1, 2])]], {})],
         *[[("SpaceToDepth", [], {"blocksize": 2})]] * even,
@@ -108,6 +118,9 @@ def tokens(pick: Any) -> Block:
         [("LayerNormalization", [(width,), (width,)]), ("Gelu", [])],
         [("Relu", []), ("Mul", [(width,)]), ("Add", [first])],
         [("Softmax", [])],
+        [("LpNormalization", [])],
+        [("Relu", []), ("Pow", [np.float32(2)])],
+        [("Softmax", []), ("Mul", [np.float32(2)]), ("ReduceSum", [[2]])],
         [("Tanh", []), ("Gelu", [])],
         [("Tanh", []), ("Mul", [first])],
         [("Relu", []), ("Gather", [[0, 0]])],

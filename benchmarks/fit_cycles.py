@@ -30,18 +30,25 @@ from layoutopt.graph.writing import write
 from layoutopt.search.arena import arena_for
 
 TARGET = Target.load("qnn")
+LAYERS = ("Conv", "MatMul", "Gemm", "LayerNormalization")
 FLIPS, MOST_BYTES, ROUNDS, APART = 3, 12 << 20, 6, 1.1
 PULL, PAIR_WEIGHT = 0.02, 1.5
 """Towards the present weights, which matters only for measures that few blocks have; and of a difference."""
 
 
 def cut_outs(path: Path, count: int, seed: int) -> Iterator[onnx.ModelProto]:
+    """From one layer with weights to another, so that no fused group is cut in two."""
     graph, rng = pipeline.read_graph(load(path), pipeline.Options(TARGET)), random.Random(f"{path.name} {seed}")
     nodes = [node for node in graph.main.nodes if any(value and value.varies for value in node.outputs)]
+    layers = [
+        0,
+        *(at for at, node in enumerate(nodes) if node.is_a(*LAYERS) and not node.operand(1).varies),
+        len(nodes),
+    ]
     for _ in range(count):
-        size = rng.choice([3, 6, 12, 20, 32])
-        start = max(0, rng.randrange(-size, len(nodes)))
-        draft = write(cut_out(graph, nodes[start : start + size]))
+        first = max(0, rng.randrange(-2, len(layers) - 1))
+        end = layers[min(first + rng.choice([1, 2, 3, 4, 6]), len(layers) - 1)]
+        draft = write(cut_out(graph, nodes[layers[first] : end + 1]))
         if draft.estimated_bytes() < MOST_BYTES and draft.proto.graph.output:
             yield draft.to_model()
 
@@ -124,7 +131,9 @@ def main() -> None:
     console.print_header("blocks", "forms", "median factor of error", "90th percentile", "pairs", "picked rightly")
     for title, chosen in (("fitted", ~is_kept_back), ("kept back", is_kept_back)):
         factors, (a, b) = np.exp(np.abs(np.log(expected / costs)))[chosen], pairs_among(paths, chosen).T
-        is_right = ((expected[a] - expected[b]) * (costs[a] - costs[b]) > 0)[abs(np.log(costs[a] / costs[b])) >= np.log(APART)]
+        is_right = ((expected[a] - expected[b]) * (costs[a] - costs[b]) > 0)[
+            abs(np.log(costs[a] / costs[b])) >= np.log(APART)
+        ]
         errors = (f"{factor:.2f}" for factor in np.percentile(factors, [50, 90]))
         console.print_row(title, chosen.sum(), *errors, len(is_right), f"{is_right.mean():.1%}")
     if args.write:

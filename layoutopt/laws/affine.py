@@ -6,7 +6,7 @@ import numpy as np
 from onnx import TensorProto
 
 from layoutopt.engine import Array, Form, Match, Op, Replacement, Sketch, Value, law
-from layoutopt.engine.proofs import is_finite, proven, rank, require
+from layoutopt.engine.proofs import is_finite, proven, rank, require, scalar_of
 from layoutopt.laws.channels import channel_axis, scale_and_shift
 from layoutopt.laws.fusion import is_in_a_group_norm
 from layoutopt.laws.linear import linear_from
@@ -64,7 +64,11 @@ def affine_into_linear(m: Match, op: Sketch) -> Replacement:
 )
 def affine_as_product(m: Match, op: Sketch) -> Replacement:
     x, axis, gain, shift, result = _affine(m)
-    require(len(gain) > 1, np.abs(gain).max() <= _MOST_SPREAD * np.abs(gain).min(), rank(x) > 2)
+    require(
+        all(scalar_of(value) is None for value in m.root.inputs),
+        np.abs(gain).max() <= _MOST_SPREAD * np.abs(gain).min(),
+        rank(x) > 2,
+    )
     if axis == 1:
         zeros = np.zeros_like(gain)
         return {result: op.BatchNormalization(x, gain, shift, zeros, zeros + 0.75, epsilon=0.25)}

@@ -50,6 +50,8 @@ def split_projection(m: Match, op: Sketch) -> Replacement:
     "  y = Transpose<perm=[0,2,1,3]>(o)",
     "q[2,2,4,3] k[2,2,3,4]: a = Slice(q, [1], [4], [2])  b = Slice(q, [0], [1], [2])  c = Concat<axis=2>(a, b)"
     "  s = MatMul(c, k)  y = Reshape(s, [2,8,4])",
+    "p[2,2,3,3] v[2,2,3,4]: t = ReduceSum<keepdims=0>(p, [3])  u = Unsqueeze(t, [3])  d = Mul(p, u)  o = MatMul(d, v)"
+    "  y = Reshape(o, [2,24])",
     "x[1,3,4] W[4,4]: m = MatMul(x, W)  r = Reshape(m, [1,3,2,2])  q = Transpose<perm=[0,2,1,3]>(r)"
     "  k = Transpose<perm=[0,2,3,1]>(r)  s = MatMul(q, k)  o = MatMul(s, q)  y = Reshape(o, [1,12])",
     shares=True,

@@ -4,7 +4,7 @@ import math
 
 from onnx import TensorProto
 
-from layoutopt.engine import Form, Match, Node, Op, Replacement, Sketch, Stage, Value, law
+from layoutopt.engine import Constant, Form, Match, Node, Op, Replacement, Sketch, Stage, Value, law
 from layoutopt.engine.proofs import proven, require, scalar_of
 from layoutopt.graph.dtypes import NPU_FLOATS
 from layoutopt.graph.index import Index
@@ -26,6 +26,23 @@ def gelu(m: Match, op: Sketch) -> Replacement:
     require(m.x.dtype in NPU_FLOATS, m.opset >= _FIRST_OPSET or not is_usual_gelu(m.root, m.index))
     result, scale = multiple_of(m.x, m.root.result, (0.5, 0.5), m.index)
     return {result: _spelled(m.x, op) if scale == 1 else op.Mul(_spelled(m.x, op), scale)}
+
+
+@law(
+    gelu.form,
+    Op("Tanh", Op("Mul", Op("Add", "x", Op("Mul", "cube", Constant("inner"))), Constant("outer"))),
+    "opset=20 x[2,5]: p = Pow(x, 3.0)  c = Mul(p, 0.044715)  s = Add(x, c)  m = Mul(s, 0.7978846)  t = Tanh(m)"
+    "  a = Add(t, 1.0)  h = Mul(x, 0.5)  y = Mul(h, a)",
+    stage=Stage.RECOGNISE,
+)
+def tanh_gelu(m: Match, op: Sketch) -> Replacement:
+    power, precision = proven(m.cube.producer), 1e-3 if m.x.dtype == _HALF else 1e-5
+    require(power.is_a("Pow") and power.input(0) is m.x and scalar_of(power.input(1)) == 3, m.x.dtype in NPU_FLOATS)
+    for factor, wanted in ((m.inner, 0.044715), (m.outer, math.sqrt(2 / math.pi))):
+        require(math.isclose(proven(scalar_of(factor)), wanted, rel_tol=precision))
+    result, scale = multiple_of(m.x, m.root.result, (0.5, 0.5), m.index)
+    y = op.Gelu(m.x, approximate="tanh")
+    return {result: y if scale == 1 else op.Mul(y, scale)}
 
 
 def _spelled(x: Value, op: Sketch) -> Value:

@@ -52,7 +52,7 @@ def wider_groups(m: Match, op: Sketch, together: int | None) -> Value:
     """So many groups become one, or all of them."""
     groups, (width, depth, *kernel) = m.setting("group"), fixed_shape(m.w)
     fewer, rest = divmod(groups, together or groups)
-    require(groups > 1, not rest, not together or fewer > 1, m.x.dtype in NPU_FLOATS, is_finite(m.x))
+    require(groups > 1, not rest, not together or min(fewer, depth) > 1, m.x.dtype in NPU_FLOATS, is_finite(m.x))
     weight = op.derived(m.w, lambda old: in_groups(old, groups, fewer), (width, depth * groups // fewer, *kernel))
     return op.like(m.root, m.x, weight, group=fewer)
 

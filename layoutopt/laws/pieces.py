@@ -19,6 +19,7 @@ NOBODY = -1
 _MOVES = ("Transpose", *RESHAPES)
 _POOLS = ("AveragePool", "MaxPool", "GlobalAveragePool", "GlobalMaxPool")
 _ALONG_AN_AXIS = ("Softmax", "LogSoftmax", "LayerNormalization", "RMSNormalization", "LpNormalization")
+_REDUCTIONS = ("ReduceSum", "ReduceMean", "ReduceMax")
 _MOST_NODES = 64
 
 
@@ -100,6 +101,7 @@ class Pieces:
     def _through(self, node: Node, cut: Cut) -> Sequence[Cut | None]:
         """The cut of each leading operand. None stands for one that every piece needs whole."""
         x, get, last = node.operand(), node.attributes.get, rank(node.result) - 1
+        require(len(cut.owners) > 1)
 
         def aligned(value: Value | None) -> Cut | None:
             axis = cut.axis - last - 1 + rank(value) if value else -1
@@ -119,6 +121,8 @@ class Pieces:
         if node.is_a("Slice", *_ALONG_AN_AXIS):
             require(self._working_axis(node) != cut.axis, all(rank(v) <= 1 for v in node.inputs[1:] if v))
             return [cut]
+        if node.is_a(*_REDUCTIONS):
+            return [cut.on(self._kept_axes(node)[cut.axis])]
         if node.is_a("MatMul"):
             require(min(rank(x), rank(node.operand(1))) > 1, self._into_weights or cut.axis < last)
             return [aligned(x) if cut.axis != last else None, aligned(node.input(1)) if cut.axis != last - 1 else None]
@@ -134,6 +138,16 @@ class Pieces:
         require(self._into_weights, len(groups) == 1 or np.all(groups == groups[:, :1]))
         channels = Cut(1, tuple(groups[:, 0].repeat(length(node.operand(1), 1)).tolist()))
         return [channels if len(groups) > 1 else None, cut.on(0), cut.on(0)]
+
+    def _reduced_axes(self, node: Node) -> list[int]:
+        axes = [axis % rank(node.operand()) for axis in self._m.setting("axes", [], of=node)]
+        require(axes)
+        return axes
+
+    def _kept_axes(self, node: Node) -> list[int]:
+        """For each axis of a reduction's result, the operand's. A reduced one cannot be cut, as its length is 1."""
+        axes, keeps = self._reduced_axes(node), rank(node.result) == rank(node.operand())
+        return [axis for axis in range(rank(node.operand())) if keeps or axis not in axes]
 
     def _working_axis(self, node: Node) -> int:
         if node.is_a("Slice"):
@@ -172,6 +186,12 @@ class Pieces:
             return x
         if node.is_a("Transpose"):
             return op.moved(x, node.attributes.get("perm"))
+        if node.is_a(*_REDUCTIONS):
+            inner = self.region[node][1][0]
+            axes = self._reduced_axes(node)
+            if inner and length(x, inner.axis) == 1 and inner.axis < min(axes):
+                x, axes = op.reshape(x, _without(known_shape(x), inner.axis)), [axis - 1 for axis in axes]
+            return op.several(1, node.op_type, x, axes=axes)[0]
         if node.is_a("Conv") and node.attributes.get("group", 1) > 1:
             return op.like(node, *inputs, group=length(x, 1) // length(node.operand(1), 1))
         if not node.is_a("Slice", "Concat", *_ALONG_AN_AXIS):

@@ -3,15 +3,16 @@
 from contextlib import suppress
 
 import numpy as np
+from onnx import TensorProto
 
 from layoutopt.engine import RESHAPES, Array, Constant, Form, Match, Op, Sketch, Value, law
 from layoutopt.engine.proofs import known_shape, proven, rank, require, scalar_of
 from layoutopt.laws.columns import columns_behind, trace
 from layoutopt.laws.linear import Linear
-from layoutopt.laws.ranges import keeps_its_precision
+from layoutopt.laws.ranges import fits_halves, keeps_its_precision
 from layoutopt.rules.signature import NotProvenError
 
-_HALF = np.finfo(np.float16)
+_HALF, _MOST_STEPS = np.finfo(np.float16), 8
 
 
 @law(
@@ -20,24 +21,37 @@ _HALF = np.finfo(np.float16)
     "x[3,4] W[4,4] B[4]: g = Gemm(x, W, B)  r = Reshape(g, [3,2,2])  y = Mul(r, [[2.0,-2.1],[2.05,1.95]])",
     "x[1,4,3,3] W[2,4,1,1]: c = Conv(x, W)  y = Mul([[[0.5]],[[-0.52]]], c)",
     "x[3,4] k[4,3] W[4,4] B[4]: m = MatMul(x, W)  q = Add(m, B)  s = MatMul(q, k)  y = Div(s, 4.0)",
+    "x[3,4] z[3,4] C[3,4] S[3,4]: a = Mul(x, C)  b = Mul(z, S)  s = Add(a, b)  t = Transpose(s)  y = Mul(t, 0.25)",
 )
 def scale_into_weights(m: Match, op: Sketch) -> Value:
     require(m.x.shape == known_shape(m.root.result), np.all(m.scale.array()))
     scale = m.scale.array().astype(np.float64) ** (-1 if m.root.is_a("Div") else 1)
-    with suppress(NotProvenError):
-        return _scaled(m.x, scale, m, op)
-    # As for attention's scores, either operand of a product can take it. A scale above 1 could overflow on the way.
-    nodes = [proven(m.x.producer)]
-    while nodes[0].is_a("Transpose", *RESHAPES):
-        nodes.insert(0, proven(nodes[0].operand().producer))
-    first, second = nodes[0].inputs
-    require(nodes[0].is_a("MatMul"), scale.size == 1, np.abs(scale).max() <= 1, first is not second)
-    with suppress(NotProvenError):
-        return op.repeat(nodes, {proven(first): _scaled(proven(first), scale, m, op)})[m.x]
-    return op.repeat(nodes, {proven(second): _scaled(proven(second), scale, m, op)})[m.x]
+    return _scaled(m.x, scale, m, op, _MOST_STEPS)
 
 
-def _scaled(value: Value, scale: Array, m: Match, op: Sketch) -> Value:
+def _scaled(value: Value, scale: Array, m: Match, op: Sketch, steps: int) -> Value:
+    """One number may go further up. Above 1 it could overflow on the way."""
+    with suppress(NotProvenError):
+        return _in_the_layer(value, scale, m, op)
+    if value.is_constant and scale.size == 1:
+        require(value.dtype != TensorProto.FLOAT16, fits_halves(numbers := value.array() * scale.item(), scale))
+        return op.operand(numbers, value.dtype)
+    node = proven(value.producer)
+    require(steps, scale.size == 1, np.all((scale > 0) & (scale <= 1)), m.index.only_reader(value))
+    if node.is_a("Mul", "MatMul"):
+        ways = [[slot] for slot in ((1, 0) if node.is_a("Mul") and node.operand(1).is_constant else (0, 1))]
+    else:
+        require(node.is_a("Add", "Sub", "Concat", "Relu", "Transpose", *RESHAPES))
+        ways = [list(range(len(node.inputs))) if node.is_a("Add", "Sub", "Concat") else [0]]
+    for slots in ways:
+        with suppress(NotProvenError):
+            inputs = {slot: _scaled(node.operand(slot), scale, m, op, steps - 1) for slot in slots}
+            return op.like(node, *(inputs.get(slot, old) for slot, old in enumerate(node.inputs)))
+    raise NotProvenError
+
+
+def _in_the_layer(value: Value, scale: Array, m: Match, op: Sketch) -> Value:
+    require(value.varies, value is m.x or m.index.only_reader(value))
     layer, movers = trace(value, m.index)
     columns, scale = np.broadcast_arrays(columns_behind(layer, movers), scale.reshape(()) if scale.size == 1 else scale)
     factors = np.ones(layer.width)
@@ -76,3 +90,16 @@ def hard_sigmoid_into_weights(m: Match, op: Sketch) -> Value:
     bias = op.Mul(op.Add(proven(layer.bias), proven(scalar_of(m.shift))), scale)
     clipped = op.Clip(layer.rebuilt(op, layer.x, op.Mul(layer.weight, scale), bias), min=low, max=high)
     return op.repeat(movers, {layer.result: clipped})[m.x]
+
+
+@law(
+    scale_into_weights.form,
+    Op("Mul", "x", Op("Sigmoid", Op("Mul", "x", Constant("slope")))),
+    "x[3,4] W[4,4] B[4]: g = Gemm(x, W, B)  m = Mul(g, 1.702)  s = Sigmoid(m)  y = Mul(g, s)",
+)
+def slope_into_weights(m: Match, op: Sketch) -> Value:
+    """That leaves a plain Swish, which the layer takes in, and a scale for the next layer."""
+    slope = proven(scalar_of(m.slope))
+    require(1 <= slope <= 2, m.x.shape == m.root.result.shape)
+    steep = _in_the_layer(m.x, np.array(slope), m, op)
+    return op.Mul(op.Mul(steep, op.Sigmoid(steep)), 1 / slope)

@@ -3,17 +3,20 @@
 import math
 
 import numpy as np
+from onnx import TensorProto
 
 from layoutopt.engine import Constant, Form, Match, Op, Replacement, Sketch, Value, law
-from layoutopt.engine.proofs import fixed_shape, proven, rank, require, scalar_of
+from layoutopt.engine.proofs import fixed_shape, is_finite, length, proven, rank, require, scalar_of
 from layoutopt.graph.dtypes import NPU_FLOATS
 from layoutopt.laws.lowering.indexing import with_edges
-from layoutopt.laws.moments import REDUCTIONS
+from layoutopt.laws.lowering.resizing import resized_lines, scales_of
+from layoutopt.laws.moments import REDUCTIONS, along_last_axis
 from layoutopt.laws.places import moves_to, own_places
 from layoutopt.rules.signature import NotProvenError
 
 _FIRST_NORM_OPSET = 17
 """Before it, runtimes fuse a spelled-out LayerNorm only with its Pow."""
+_LARGEST_TABLE = 1 << 20
 _BY_MAXIMUM = Form("reduce_max", "GlobalMaxPool and ReduceMin by ReduceMax", default=False)
 
 
@@ -87,3 +90,48 @@ def whole_powers(m: Match, op: Sketch) -> Value:
 )
 def joined_edges(m: Match, op: Sketch) -> Value:
     return with_edges(m, op)
+
+
+_UNIT_LENGTH = Form("unit_length", "an L2 normalisation by a LayerNorm of the data and its negative", default=False)
+
+
+@law(_UNIT_LENGTH, Op("LpNormalization", "x"), "x[2,3,4]: y = LpNormalization<axis=1>(x)", over=(False, True))
+def unit_length(m: Match, op: Sketch, by_products: bool) -> Value:
+    """Together their mean is 0, so the variance is the mean square. Epsilon only keeps 0 / 0 away."""
+    axis = m.setting("axis") % rank(m.x)
+    size = length(m.x, axis)
+    require(m.setting("p") == 2, m.x.dtype == TensorProto.FLOAT, is_finite(m.x), size > 1, rank(m.x) > 1)
+
+    def normalise(rows: Value) -> Value:
+        if by_products:
+            both = op.MatMul(rows, op.table((size, 2 * size), lambda: np.kron([1, -1], np.eye(size))))
+        else:
+            both = op.Concat(rows, op.Mul(rows, -1), axis=-1)
+        y = op.LayerNormalization(both, np.full(2 * size, size**-0.5), epsilon=1e-36)
+        if by_products:
+            return op.MatMul(y, op.table((2 * size, size), lambda: np.eye(2 * size, size)))
+        return op.sliced(y, -1, 0, size)
+
+    return along_last_axis(m.x, [axis], normalise, op)
+
+
+@law(_UNIT_LENGTH, Op("LpNormalization", "x"), "x[2,3,1]: y = LpNormalization(x)")
+def unit_number(m: Match, op: Sketch) -> Value:
+    require(length(m.x, m.setting("axis")) == 1, m.setting("p") in (1, 2), m.x.dtype in NPU_FLOATS, is_finite(m.x))
+    return op.Sign(m.x)
+
+
+@law(
+    Form("resize_as_product", "a Resize of a small image as a product with its pixels", default=False),
+    Op("Resize", "x", ...),
+    'x[2,3,3,2]: y = Resize(x, "", "", [2,3,7,5])',
+    'x[1,2,3,4]: y = Resize<mode="linear">(x, "", [1.0,1.0,2.0,1.5])',
+)
+def resize_as_product(m: Match, op: Sketch) -> Value:
+    (batch, channels, *old), (_, _, *new) = fixed_shape(m.x), fixed_shape(m.root.result)
+    require(len(old) == 2, m.x.dtype in NPU_FLOATS, is_finite(m.x), m.setting("mode") != "cubic")
+    require(scales_of(m).keys() == {2, 3}, math.prod(old) * math.prod(new) <= _LARGEST_TABLE)
+    down, across = (resized_lines(np.eye(size), axis, m, op) for axis, size in enumerate(old, 2))
+    matrix = op.table((math.prod(new), math.prod(old)), lambda: np.kron(down, across).T, m.x.dtype)
+    pixels = op.reshape(op.transpose(m.x, (0, 2, 3, 1)), (batch, math.prod(old), channels))
+    return op.transpose(op.reshape(op.MatMul(matrix, pixels), (batch, *new, channels)), (0, 3, 1, 2))

@@ -23,7 +23,7 @@ _PRODUCTS_A_CYCLE, _ELEMENTS_A_CYCLE, _WEIGHTS_A_CYCLE = 1300, 64, 40
 _LONGEST_KERNEL, _WIDEST_NORM = 7, 256
 _BY_OPERATOR = {
     **dict.fromkeys(["GlobalMaxPool", "ReduceMin", "ReduceL2", "ScatterND"], "slow"),
-    **{"GlobalAveragePool": "global_pool", "MaxPool": "pool", "Gather": "gather", "LpNormalization": "unit_norm"},
+    **{"GlobalAveragePool": "global_pool", "MaxPool": "pool", "LpNormalization": "unit_norm"},
     **{"SpaceToDepth": "blocks", "DepthToSpace": "blocks", "Expand": "expand", "Tile": "expand"},
 }
 
@@ -83,14 +83,35 @@ def _work_of(node: Node, is_turned: bool) -> Iterator[Work]:
         yield from _product(node, old, new)
     elif node.is_a("Slice", "Split", "Concat", "Pad"):
         yield _copy(node, old, new, is_turned)
+        if is_turned and node.is_a("Concat") and not all(tiles.runs_turned(v.producer) for v in node.inputs if v):
+            yield "mixed_join", amounts(sizes_of(node.result))  # the provider leaves it channels-first
     elif node.op_type.startswith("Reduce") and node.op_type not in _BY_OPERATOR:
         yield _reduction(node, old, new), amounts(old) | {"rows": math.prod(new[:-1])}
     elif is_pointwise(node):
-        yield fusing.pointwise_kind(node), amounts(new)
-        if node.is_a("Div") and node.operand(1).varies:
-            yield "root", amounts(sizes_of(node.operand(1), is_turned))
+        yield from _pointwise(node, new, is_turned)
+    elif node.is_a("Gather"):
+        yield "pick" if node.operand().varies else "look_up", amounts(new)
     else:
-        yield _kind(node, old, new), amounts(new) if node.is_a("Gather") else amounts(old, new)
+        kind = _kind(node, old, new)
+        yield kind, amounts(old, new) | {"rows": math.prod(old[:-1])}
+        if kind == "global_pool" and old[-1] % CHANNELS:
+            yield "ragged_pool", amounts(old)
+    if max(math.prod(sizes[:-4]) for sizes in (old, new)) > 1 and not node.is_a("Conv", "ConvTranspose"):
+        yield "deep", amounts(old, new) | {"batches": max(math.prod(sizes[:-3]) for sizes in (old, new))}
+
+
+def _pointwise(node: Node, new: Sizes, is_turned: bool) -> Iterator[Work]:
+    kind, found = fusing.pointwise_kind(node), amounts(new)
+    yield kind, found
+    if node.is_a("Div") and node.operand(1).varies:
+        yield "root", amounts(sizes_of(node.operand(1), is_turned))
+    if not kind.startswith("fused"):
+        if not is_image(new):
+            yield "pointwise_ragged" if math.prod(new[:-1]) % tiles.ROWS else "pointwise_list", found
+        if not node.operand().varies:
+            yield "constant_first", found
+        if fusing.reads_flat_data(node):
+            yield "pointwise_flat", found
 
 
 def _conv(node: Node, old: Sizes, new: Sizes) -> Iterator[Work]:
@@ -107,7 +128,7 @@ def _conv(node: Node, old: Sizes, new: Sizes) -> Iterator[Work]:
     if is_transposed:
         return
     if max(kernel) > _LONGEST_KERNEL * stride or (max(kernel) > _LONGEST_KERNEL + 1 and depth == 1):
-        yield "long_kernel", found | {"reach": tiles_in(new) * max(kernel)}
+        yield "long_kernel", found | {"reach": tiles_in(new) * max(kernel), "span": found["weights"] * max(kernel)}
     elif max(get("dilations", [1]), default=1) > 1:
         yield "dilated", found
     if kernel[-1] > 1 and not is_image(old):
@@ -125,7 +146,9 @@ def _product(node: Node, old: Sizes, new: Sizes) -> Iterator[Work]:
     shape = new if batches == 1 else (rows, new[-1])
     weights = batches * depth * math.ceil(new[-1] / CHANNELS)
     found = amounts(old, new) | {"products": batches * tiles_in(shape) * depth, "weights": weights}
-    yield "product" if second.varies else "linear", found
+    yield "linear" if not second.varies else "product" if node.operand().varies else "weight_first", found
+    if not is_image(new) and max(old[-1], new[-1]) < CHANNELS:
+        yield "thin_list", amounts(new)
     if batches > 1:
         yield "batched" if len(new) > 3 else "batched_list", found | {"calls": batches}
     if not is_image(new) and rows % tiles.ROWS and rows > 1:
@@ -141,9 +164,8 @@ def _copy(node: Node, old: Sizes, new: Sizes, is_turned: bool) -> Work:
     found = amounts(*pieces) | {"pieces": len(pieces)}
     if old[-1] == new[-1]:
         return "copy_batches" if old[-3:] == new[-3:] else "copy" if is_image(new) else "copy_list", found
-    ends = [sizes[-1] for sizes in pieces[:-1]] + [
-        start for _, start, *_ in (node.is_a("Slice") and slices(node)) or ()
-    ]
+    ranges = (node.is_a("Slice") and slices(node)) or ()
+    ends = [sizes[-1] for sizes in pieces[:-1]] + [start for _, start, *_ in ranges]
     is_whole = all(isinstance(end, int) and end % CHANNELS == 0 for end in ends)
     return ("join" if node.is_a("Concat", "Pad") else "cut") + ("_tiles" if is_whole else "_channels"), found
 
@@ -162,7 +184,7 @@ def _kind(node: Node, old: Sizes, new: Sizes) -> str:
         case "Softmax" | "LogSoftmax":
             return "softmax" if get("axis", -1) in (-1, len(old) - 1) else "off_axis"
         case "InstanceNormalization":
-            return "instance_norm"
+            return "instance_norm" if len(old) > 3 or node.fed_by(*MOVES) else "line_norm"
         case "BatchNormalization":
             return "fused" if fusing.follows_a_conv(node) else "batch_norm"
         case "AveragePool":

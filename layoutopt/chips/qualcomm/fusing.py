@@ -2,7 +2,7 @@
 
 import math
 
-from layoutopt.chips.qualcomm.tiles import MOVES, sizes_of
+from layoutopt.chips.qualcomm.tiles import MOVES, is_flat, sizes_of
 from layoutopt.graph.model import Node, Value
 from layoutopt.laws.fusion import is_in_a_group_norm
 from layoutopt.rules.registry import is_pointwise
@@ -40,6 +40,10 @@ def follows_a_conv(node: Node) -> bool:
     """onnxruntime takes a BatchNormalization into its weight."""
     maker = _maker(node.operand())
     return bool(maker and maker.op_type.startswith("Conv"))
+
+
+def reads_flat_data(node: Node) -> bool:
+    return all(is_flat(_maker(value)) for value in node.inputs if value and value.varies)
 
 
 def _size(value: Value) -> int:

@@ -27,11 +27,11 @@ _USUAL_ROUNDINGS = {"asymmetric": "floor", "half_pixel": "round_prefer_ceil", "a
     "forbid=Upsample opset=9 x[1,2,5,4]: y = Upsample(x, [1.0,1.0,1.7,1.5])",
 )
 def nearest_pixels(m: Match, op: Sketch) -> Value:
-    x, scales = m.x, _scales(m)
+    x, scales = m.x, scales_of(m)
     require(m.setting("mode") == "nearest")
     if _only_repeats(m, scales) and m.limits.support.ways("Resize") and x.dtype in FLOATS:
         return repeated(x, {axis: int(scale) for axis, scale in scales.items()}, op)
-    picks = {axis: _resized(np.arange(length(x, axis))[None], axis, m, op)[0].astype(int) for axis in scales}
+    picks = {axis: resized_lines(np.arange(length(x, axis))[None], axis, m, op)[0].astype(int) for axis in scales}
     if same := next(_same_in_a_usual_mode(picks, m, op), None):
         return same
     for axis in sorted(scales, key=scales.__getitem__):
@@ -47,7 +47,7 @@ def nearest_pixels(m: Match, op: Sketch) -> Value:
 )
 def resize_by_planes(m: Match, op: Sketch) -> Value:
     batch, (channels, depth, height, width) = known_shape(m.x)[0], fixed_shape(m.x, 1)
-    scales, (planes, rows, columns) = _scales(m), fixed_shape(m.root.result, 2)
+    scales, (planes, rows, columns) = scales_of(m), fixed_shape(m.root.result, 2)
     require(m.setting("mode") == "linear", min(scales) >= 2, _keeps_no_size(m, scales))
     x = op.reshape(m.x, (batch, channels * depth, height, width))
     x = _of_an_image(x, {2: 3, 3: 4}, m, op) if scales.keys() - {2} else x
@@ -65,16 +65,16 @@ def resize_by_planes(m: Match, op: Sketch) -> Value:
     'forbid=Resize x[1,1,5,6]: y = Resize<mode="linear">(x, "", [1.0,1.0,1.1,2.0])',
 )
 def resize_by_axis(m: Match, op: Sketch) -> Value:
-    x, scales = m.x, _scales(m)
+    x, scales = m.x, scales_of(m)
     require(x.dtype in FLOATS, m.setting("mode") != "nearest", is_finite(x))
     require(m.setting("mode") != "cubic" or _keeps_no_size(m, scales))  # kernels differ on whether to skip that axis
     for axis in sorted(scales, key=scales.__getitem__):
         require(max(length(x, axis), length(m.root.result, axis)) <= _LONGEST_AXIS)
-        x = op.product_along(x, axis, _resized(np.eye(length(x, axis)), axis, m, op))
+        x = op.product_along(x, axis, resized_lines(np.eye(length(x, axis)), axis, m, op))
     return op.reshape(x, fixed_shape(m.root.result))
 
 
-def _scales(m: Match) -> dict[int, float]:
+def scales_of(m: Match) -> dict[int, float]:
     """Of the axes that change. Where no size does, runtimes differ on whether anything happens."""
     require(m.setting(_WAY) != "tf_crop_and_resize", m.setting("keep_aspect_ratio_policy", "stretch") == "stretch")
     old, new = known_shape(m.x), known_shape(m.root.result)
@@ -101,7 +101,7 @@ def _of_an_image(image: Value, axes: dict[int, int], m: Match, op: Sketch, rows:
     scales, sizes = [1.0, 1.0, float(rows), 1.0], list(fixed_shape(image))
     sizes[2] *= rows
     for own, axis in axes.items():
-        scales[own], sizes[own] = _scales(m).get(axis, 1.0), length(m.root.result, axis)
+        scales[own], sizes[own] = scales_of(m).get(axis, 1.0), length(m.root.result, axis)
     names = ("antialias", _WAY, "cubic_coeff_a", "exclude_outside", "mode", "nearest_mode")
     settings = {name: m.setting(name) for name in names} | changes
     empty = dict.fromkeys(["roi", "scales"], np.empty(0, np.float32)) if m.opset in (11, 12) else {}
@@ -109,7 +109,7 @@ def _of_an_image(image: Value, axes: dict[int, int], m: Match, op: Sketch, rows:
     return op.several(1, m.root.op_type, image, **empty | wanted, **settings)[0]
 
 
-def _resized(lines: Array, axis: int, m: Match, op: Sketch, **changes: str) -> Array:
+def resized_lines(lines: Array, axis: int, m: Match, op: Sketch, **changes: str) -> Array:
     """What the root does to lines along this axis. The row is doubled, as a Resize that keeps all sizes is idle."""
     image = op.operand(lines.astype(np.float32)[None, :, None])
     return op.computed(_of_an_image(image, {3: axis}, m, op, rows=2, **changes))[0, :, 0]
@@ -121,7 +121,7 @@ def _same_in_a_usual_mode(picks: dict[int, Array], m: Match, op: Sketch) -> Iter
         mode = {_WAY: way, "nearest_mode": rounding}
         same = _of_an_image(m.x, {2: 2, 3: 3}, m, op, 1, **mode)
         if not m.limits.support.refusal(proven(same.producer)) and all(
-            np.array_equal(at, _resized(np.arange(length(m.x, axis))[None], axis, m, op, **mode)[0])
+            np.array_equal(at, resized_lines(np.arange(length(m.x, axis))[None], axis, m, op, **mode)[0])
             for axis, at in picks.items()
         ):
             yield same
