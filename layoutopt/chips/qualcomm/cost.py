@@ -60,9 +60,8 @@ def measures(nodes: Iterable[Node], results: Iterable[Value] = ()) -> dict[str, 
     for node in nodes:
         if _is_at_work(node) and not node.is_a(*MOVES):
             is_turned, rank = tiles.runs_turned(node), len(node.operand().shape or ())
-            count(
-                _work_of((node.domain == CHANNELS_LAST and standard_operator(node)) or node, is_turned), node.scope.runs
-            )
+            operator = (node.domain == CHANNELS_LAST and standard_operator(node)) or node
+            count(_work_of(operator, is_turned), node.scope.runs)
             for value in filter(None, node.inputs):
                 if value.varies and not value.container:
                     arrivals[tiles.arrival(value, node, is_turned and len(value.shape or ()) >= rank)] = node.scope.runs
@@ -90,7 +89,8 @@ def _work_of(node: Node, is_turned: bool) -> Iterator[Work]:
     elif is_pointwise(node):
         yield from _pointwise(node, new, is_turned)
     elif node.is_a("Gather"):
-        yield "pick" if node.operand().varies else "look_up", amounts(new)
+        is_inner = node.attributes.get("axis", 0) % len(old) > len(old) - 3 or is_image(old)
+        yield "look_up" if not node.operand().varies else "pick_inner" if is_inner else "pick", amounts(new)
     else:
         kind = _kind(node, old, new)
         yield kind, amounts(old, new) | {"rows": math.prod(old[:-1])}
@@ -118,21 +118,24 @@ def _conv(node: Node, old: Sizes, new: Sizes) -> Iterator[Work]:
     get, (width, depth, *kernel) = node.attributes.get, sizes_of(node.operand(1))
     groups, is_transposed = get("group", 1), node.is_a("ConvTranspose")
     per_tile = math.prod(kernel) * math.ceil((width // groups if is_transposed else depth) / CHANNELS)
+    stride = max(get("strides", [1]), default=1)
+    if groups == 1 and not is_transposed and stride > 2:  # blocks of pixels become channels
+        per_tile = math.prod(-(-size // stride) for size in kernel) * -(-depth * stride ** len(kernel) // CHANNELS)
     products = per_tile * (tiles_in((*old[:-1], new[-1])) if is_transposed else tiles_in(new))
     found = amounts(old, new) | {"products": products, "weights": per_tile * math.ceil(new[-1] / CHANNELS)}
     kind = "conv" if groups == 1 else "depthwise" if depth == 1 else "grouped"
     yield "conv_transpose" if is_transposed else "conv_3d" if len(kernel) > 2 else kind, found
-    stride = max(get("strides", [1]), default=1)
+    thin = "_thin" * (depth <= CHANNELS)
     if kind == "grouped" and (new[-1] % CHANNELS or CHANNELS % depth):
         yield "ragged_groups" if CHANNELS % depth == 0 else "odd_groups", found
     if is_transposed:
         return
-    if max(kernel) > _LONGEST_KERNEL * stride or (max(kernel) > _LONGEST_KERNEL + 1 and depth == 1):
-        yield "long_kernel", found | {"reach": tiles_in(new) * max(kernel), "span": found["weights"] * max(kernel)}
+    if max(kernel) > _LONGEST_KERNEL * stride or (max(kernel) > _LONGEST_KERNEL + 2 and depth == 1):
+        yield f"long_kernel{thin}", found | {"reach": tiles_in(new) * max(kernel), "span": found["weights"] * max(kernel)}
     elif max(get("dilations", [1]), default=1) > 1:
-        yield "dilated", found
+        yield f"dilated{thin}", found
     if kernel[-1] > 1 and not is_image(old):
-        yield "line", found
+        yield f"line{thin}", found
     if stride > 1:
         is_thin = old[-1] < CHANNELS // 2
         yield ("patches" if stride >= max(kernel) else "strided") + "_thin" * is_thin, found

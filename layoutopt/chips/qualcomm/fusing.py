@@ -2,7 +2,7 @@
 
 import math
 
-from layoutopt.chips.qualcomm.tiles import MOVES, is_flat, sizes_of
+from layoutopt.chips.qualcomm.tiles import CHANNELS, MOVES, is_flat, sizes_of
 from layoutopt.graph.model import Node, Value
 from layoutopt.laws.fusion import is_in_a_group_norm
 from layoutopt.rules.registry import is_pointwise
@@ -18,6 +18,7 @@ def pointwise_kind(node: Node) -> str:
     source = _source(node.result)
     if node.op_type in (*_CURVES, *_BOUNDS):
         kind = "bound" if node.op_type in _BOUNDS else "gelu" if "Gelu" in node.op_type or node.is_a("Erf") else "curve"
+        kind = "tanh" if node.is_a("Tanh") else kind
         return f"fused_{kind}" if _takes_in_activations(source) else kind
     if source is not node.result and _is_in_a_formula(node):
         return "fused"
@@ -65,10 +66,14 @@ def _source(value: Value, steps: int = _LONGEST_FORMULA) -> Value:
     """The tensor from which pointwise nodes compute the value, with no other operands than scalars."""
     node = value.producer
     is_first = steps == _LONGEST_FORMULA  # a kernel takes in one activation, and no second one behind a Relu
-    if node and steps and is_pointwise(node) and (is_first or node.op_type not in _BOUNDS):
+    if node and steps and is_pointwise(node) and (is_first or not (node.op_type in _BOUNDS or _is_a_sum(node))):
         sources = {_source(operand, steps - 1) for operand in _arrays(node)}
         return sources.pop() if len(sources) == 1 else value
     return value
+
+
+def _is_a_sum(node: Node) -> bool:
+    return node.is_a("Add") and all(value and value.varies for value in node.inputs)
 
 
 def _is_in_a_formula(node: Node) -> bool:
@@ -93,8 +98,8 @@ def _takes_in_activations(value: Value) -> bool:
     """A product does, a dense or depthwise Conv, and a sum of two tensors, which runs on the matrix unit too."""
     node = _maker(value)
     if node and node.op_type.startswith("Conv"):
-        _, depth, *kernel = sizes_of(node.operand(1))
-        return node.attributes.get("group", 1) == 1 or (depth == 1 and math.prod(kernel) > 1)
+        width, depth, *kernel = sizes_of(node.operand(1))
+        return node.attributes.get("group", 1) == 1 or width <= CHANNELS or (depth == 1 and math.prod(kernel) > 1)
     if node and (node.is_a("Add") or node.op_type.startswith("BatchNormalization")):
         data = [each for each in node.inputs if each and each.varies]
         inner = _maker(data[0]) if data else None

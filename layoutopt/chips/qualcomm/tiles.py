@@ -103,6 +103,11 @@ def work_to_bring(way: Arrival) -> Sequence[Work]:
 def _work(start: Sizes, was_flat: bool, steps: tuple[Step, ...], goal: Sizes, is_wanted_flat: bool) -> list[Work]:
     moves = list(_net_moves(steps))
     found = [transposing(*move) for move in moves]
+    found += [
+        ("ragged_transpose", amounts(shape))
+        for shape, perm in moves
+        if perm[-1] != len(perm) - 1 and shape[-1] % CHANNELS + shape[perm[-1]] % CHANNELS
+    ]
     if not moves and not (was_flat or is_wanted_flat) and (kind := _reshaping(start, goal)):
         return [(kind, amounts(start, goal))]
     if not was_flat and (moves or is_wanted_flat):
