@@ -98,13 +98,13 @@ def stem(pick: Any) -> Block:
 
 
 def signal(pick: Any) -> Block:
-    width, kernel, dilation = pick([8, 16, 32, 64, 128]), pick([3, 3, 5, 7, 9, 11, 15, 31, 63]), pick([1, 1, 3])
-    size, rows, reach = pick([64, 256, 1024, 2048, 4096]), pick([1, 1, 8, 16]), kernel // 2 * dilation
-    block = Block([1, width, rows, size // rows])
+    width, kernel, dilation = pick([8, 8, 16, 32, 64, 128]), pick([3, 3, 5, 7, 9, 11, 15, 31, 63]), pick([1, 1, 3])
+    size, rows, reach = pick([64, 256, 1024, 2048, 4096]), pick([1, 1, 1, 8]), kernel // 2 * dilation
+    block, flat = Block([1, width, *[rows] * (rows > 1), size // rows]), slice(rows == 1, None)
     for stride in (pick([1, 1, 2]) if dilation == 1 else 1, 1):
-        settings = {"pads": [0, reach] * 2, "dilations": [1, dilation], "strides": [1, stride]}
-        block.add("Conv", (width, width, 1, kernel), **settings)
-        block.add("LeakyRelu")
+        settings = {"pads": [0, reach][flat] * 2, "dilations": [1, dilation][flat], "strides": [1, stride][flat]}
+        block.add("Conv", (width, width, *(1, kernel)[flat]), **settings)
+        block.add(pick(["LeakyRelu", "LeakyRelu", "Gelu"]))
     return block
 
 
@@ -187,4 +187,4 @@ def windows(pick: Any) -> Block:
 
 def block(seed: str) -> onnx.ModelProto:
     pick = random.Random(seed).choice
-    return pick([*[image] * 7, stem, *[signal] * 3, *[tokens] * 4, *[heads] * 7, windows])(pick).model()
+    return pick([*[image] * 7, stem, *[signal] * 7, *[tokens] * 5, *[heads] * 3, windows])(pick).model()

@@ -11,7 +11,7 @@ from layoutopt.passes.counting import count_after, count_before, give_reasons
 from layoutopt.passes.folding import fold_all_constants, fold_transposed_constants
 from layoutopt.passes.functions import open_functions, open_our_functions, open_our_operators
 from layoutopt.passes.interface import change_layouts, first_graph, fix_outputs, restore_names
-from layoutopt.passes.layouts import cancel_as_the_runtime_does, choose_layouts, choose_with_groups
+from layoutopt.passes.layouts import cancel_as_the_runtime_does, choose_layouts, choose_with_groups, replan
 from layoutopt.passes.limits import note_breaches, note_obstacles, refuse_forbidden
 from layoutopt.passes.loops import turn_loop_states
 from layoutopt.passes.opsets import lower_opset, raise_opset
@@ -48,8 +48,14 @@ PASSES = [
         Pass(turn_loop_states, spoils=Fact.SHAPES),
         rewrites(Stage.FINISH),
         rewrites(Stage.LIMIT),
-        rewrites(Stage.SPELL),
         Pass(open_our_operators),
+    ),
+    until_stable(
+        rewrites(Stage.SPELL),
+        rewrites(Stage.SIMPLIFY),
+        Pass(wrap),
+        Pass(cancel_as_the_runtime_does, spoils=Fact.SHAPES),
+        Pass(replan),
     ),
     Pass(restore_names, needs=Fact.NOTHING, spoils=Fact.UNIQUE_NAMES),
     Pass(give_reasons, needs=Fact.ALL),

@@ -36,11 +36,11 @@ def rewritten(model, law, target, monkeypatch):
     work = Work(pipeline.read_graph(Source(model), options), options)
     commit = rewriting.Change.commit
     with monkeypatch.context() as patch:
-        patch.setattr(rewriting.Change, "commit", lambda change: (applied.append(change.law), commit(change)))
+        patch.setattr(rewriting.Change, "commit", lambda change: (applied.append(change.law.build), commit(change)))
         if law.stage in (Stage.FINISH, Stage.LIMIT, Stage.SPELL) and pipeline.Pass(wrap)(work):
             pipeline.Pass(pipeline.choose_layouts)(work)
         rewriting.rewrites(law.stage)(work)
-    if law not in applied:
+    if law.build not in applied:
         return None
     pipeline.Pass(pipeline.finish_calls)(work)
     work.establish(Fact.ALL)

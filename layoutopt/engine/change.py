@@ -36,7 +36,7 @@ def changes_at(root: Node, law: Law, index: Index, limits: Limits, rules: Rules)
                 require(not match.overlooks(node, [new for new, old in sketch.twins.items() if old is node]))
             require(all(_may_be_equal(old, new) for old, new in equals.items()))
             equals = {old: new for old, new in equals.items() if index.readers[old] or old in index.exported}
-            change = Change(law, root, _with_makers(equals, sketch, index, limits), sketch, index)
+            change = Change(law, root, _with_makers(equals, sketch, index, limits), sketch, index, alternative)
             require(not limits.kept or limits.kept.isdisjoint(change.removed))
             yield change
 
@@ -70,6 +70,8 @@ class Change:
     """Each old value, and the new one that holds the same."""
     sketch: Sketch
     index: Index
+    alternative: tuple[object, ...] = ()
+    """The one of the law's, if it has any."""
 
     @cached_property
     def added(self) -> list[Node]:

@@ -1,7 +1,7 @@
 """What a law is."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import TypeAlias
 
@@ -43,6 +43,9 @@ class Law:
     """Whether it keeps quantised groups whole by itself. Any other is kept away from them, unless it is required."""
     over: Sequence[object] = ()
     """Its alternatives, such as block sizes. `build` gets each as a third argument, and the cost picks one."""
+
+    def with_only(self, alternative: Sequence[object]) -> "Law":
+        return replace(self, over=alternative) if alternative else self
 
     @property
     def is_for_speed(self) -> bool:

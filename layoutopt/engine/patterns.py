@@ -8,7 +8,7 @@ A string matches any value, and the same one wherever it recurs. One that ends i
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 from types import EllipsisType
 from typing import Any, NamedTuple, TypeAlias
@@ -45,7 +45,7 @@ class Op:
         is_fit = full_name(node) in self.op_types or node.is_a(*self.op_types)
         if is_fit and any(node.outputs[:1]) and (node.domain or is_understood(node.op_type, so_far.opset)):
             is_pair = node.op_type in _COMMUTATIVE and len(node.inputs) == 2 and self.operands
-            for named in _bound(self.name, node.result, replace(so_far, nodes={**so_far.nodes, node: self})):
+            for named in _bound(self.name, node.result, so_far.extended(so_far.values, {**so_far.nodes, node: self})):
                 for inputs in (node.inputs, node.inputs[::-1]) if is_pair else (node.inputs,):
                     yield from _each(self.operands, inputs, named)
 
@@ -70,6 +70,9 @@ class Match:
     @property
     def opset(self) -> int:
         return self.limits.opset
+
+    def extended(self, values: dict[str, Value], nodes: dict[Node, Op]) -> Match:
+        return Match(self.root, self.index, self.limits, values, nodes)
 
     def get(self, name: str) -> Value | None:
         return self.values.get(name)
@@ -115,7 +118,7 @@ def interface(op_type: str, opset: int, domain: str = "") -> tuple[list[str], di
 
 def _bound(name: str, value: Value, so_far: Match) -> Iterator[Match]:
     if so_far.values.get(name, value) is value:
-        yield replace(so_far, values={**so_far.values, name: value}) if name else so_far
+        yield so_far.extended({**so_far.values, name: value}, so_far.nodes) if name else so_far
 
 
 def _each(patterns: Sequence[Pattern], values: Sequence[Value | None], so_far: Match) -> Iterator[Match]:

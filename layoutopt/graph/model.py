@@ -171,6 +171,8 @@ class Graph:
     """Typical shapes of the inputs. They weigh costs, and prove nothing."""
     expressions: Expressions = field(default_factory=Expressions)
     """The symbols that the last inference gave to computed sizes."""
+    answers: dict[Any, Any] = field(default_factory=dict)
+    """What ONNX's inference has said, by the question."""
 
     @property
     def opset(self) -> int:

@@ -1,12 +1,12 @@
 """Work that falls apart along an axis runs piece by piece, so that nothing has to be sliced, turned or joined."""
 
 from functools import reduce
-from itertools import accumulate, pairwise, product
+from itertools import accumulate, pairwise
 
 import numpy as np
 
 from layoutopt.engine import RESHAPES, Form, Match, Op, Replacement, Sketch, Value, law
-from layoutopt.engine.proofs import known_shape, length, proven, rank, require
+from layoutopt.engine.proofs import known_shape, length, proven, rank, require, resized
 from layoutopt.graph.dtypes import FLOATS
 from layoutopt.laws.activations import POINTWISE
 from layoutopt.laws.columns import PICKERS, picks
@@ -55,13 +55,15 @@ def split_projection(m: Match, op: Sketch) -> Replacement:
     "x[1,3,4] W[4,4]: m = MatMul(x, W)  r = Reshape(m, [1,3,2,2])  q = Transpose<perm=[0,2,1,3]>(r)"
     "  k = Transpose<perm=[0,2,3,1]>(r)  s = MatMul(q, k)  o = MatMul(s, q)  y = Reshape(o, [1,12])",
     shares=True,
-    over=list(product((-1, -2), (True, False))),
+    over=(True, False),
 )
-def attention_per_head(m: Match, op: Sketch, way: tuple[int, bool]) -> Value:
-    """The heads are joined along the last axis or the one before it, and cut from the weights or from their result."""
-    (side, into_weights), result = way, m.root.result
+def attention_per_head(m: Match, op: Sketch, into_weights: bool) -> Value:
+    """The heads are cut from the weights or from their result, and joined along the axis that they merge with."""
+    result = m.root.result
     *outer, heads, rows, columns = known_shape(result)
-    require(1 < length(result, -3) <= _MOST_HEADS, proven(m.index.only_reader(result)).is_a(*_MOVES))
+    reader = proven(m.index.only_reader(result))
+    require(1 < length(result, -3) <= _MOST_HEADS, reader.is_a(*_MOVES))
+    side = -1 if reader.is_a("Transpose") or known_shape(reader.result)[-2:] == (rows, columns) else -2
     pieces = Pieces(m, op, result, Cut.singly(len(outer), length(result, -3)), [], into_weights)
     require(any(node.is_a("MatMul") and node.operand(1).varies and rank(node.result) > 2 for node in pieces.region))
     joined = op.joined([op.reshape(piece, (*outer, rows, columns)) for piece in pieces.build()], side)
@@ -108,4 +110,5 @@ def before_concat(m: Match, op: Sketch) -> Value:
     cut = Cut.into(axis, length(result, axis), (np.arange(*span) for span in pairwise(ends)))
     pieces = Pieces(m, op, result, cut, [], into_weights=m.root.is_a("Conv"))
     require(concat in pieces.region)
-    return op.joined(pieces.build(), axis)
+    shapes = (resized(known_shape(result), axis, len(at)) for at in cut.places)
+    return op.joined(list(map(op.reshape, pieces.build(), shapes)), axis)

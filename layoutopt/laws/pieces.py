@@ -79,6 +79,7 @@ class Pieces:
         self._start = value, cut
 
     def build(self) -> list[Value]:
+        """They hold the right elements in the right order, in any shape."""
         return self._of(*self._start)
 
     def _grow(self, start: Value, cut: Cut, readers: Iterable[Node]) -> None:
@@ -169,21 +170,23 @@ class Pieces:
         if not cuts:
             return [op.joined(list(self._among(node, cut.axis, at)), cut.axis) for at in places]
         is_flat = all(len(at) == 1 for at in places) and _can_drop(node, cut.axis)
-        operands = []
+        if node.is_a(*RESHAPES):
+            return self._of(node.operand(), proven(cuts[0]))
+        operands: list[Sequence[Value | None]] = []
         for value, own in zip(node.inputs, [*cuts, *[None] * len(node.inputs)], strict=False):
-            pieces: Sequence[Value | None] = self._of(value, own) if value and own else [value]
-            if is_flat and value and (axis := cut.axis - rank(node.result) + rank(value)) >= 0:
-                pieces = [piece and op.reshape(piece, _without(known_shape(piece), axis)) for piece in pieces]
-            operands.append(list(pieces) * (len(places) // len(pieces)))
-        shapes = [resized(known_shape(node.result), cut.axis, len(at)) for at in places]
+            axis = cut.axis - rank(node.result) + rank(value) if value and is_flat else -1
+            if value and own:
+                shapes = (resized(known_shape(value), own.axis, len(at)) for at in own.places)
+                pairs = zip(self._of(value, own), shapes, strict=True)
+                operands.append([op.reshape(piece, _without(shape, axis)) for piece, shape in pairs])
+            else:
+                whole = op.reshape(value, _without(known_shape(value), axis)) if value and axis >= 0 else value
+                operands.append([whole] * len(places))
         dropped = cut.axis if is_flat else rank(node.result)
-        pairs = zip(zip(*operands, strict=True), shapes, strict=True)
-        return [op.reshape(self._again(node, inputs, dropped), shape) for inputs, shape in pairs]
+        return [self._again(node, inputs, dropped) for inputs in zip(*operands, strict=True)]
 
     def _again(self, node: Node, inputs: Sequence[Value | None], dropped: int) -> Value:
         op, x = self._op, proven(inputs[0])
-        if node.is_a(*RESHAPES):
-            return x
         if node.is_a("Transpose"):
             return op.moved(x, node.attributes.get("perm"))
         if node.is_a(*_REDUCTIONS):
@@ -231,4 +234,4 @@ def _can_drop(node: Node, axis: int) -> bool:
 
 
 def _without(shape: Shape, axis: int) -> Shape:
-    return shape[:axis] + shape[axis + 1 :]
+    return shape[:axis] + shape[axis + 1 :] if axis >= 0 else shape

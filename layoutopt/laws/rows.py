@@ -8,9 +8,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from layoutopt.engine import Form, Match, Node, Op, Replacement, Sketch, Value, law
-from layoutopt.engine.proofs import fixed_shape, known_shape, length, proven, require
+from layoutopt.engine.proofs import fixed_shape, known_shape, length, proven, rank, require, scalar_of
 from layoutopt.graph.index import Index
-from layoutopt.laws.activations import activation_of
+from layoutopt.laws.activations import activation_of, is_activation
 from layoutopt.rules.signature import NotProvenError
 
 _ROW, _COLUMN = 2, 3
@@ -39,7 +39,8 @@ class _Cut(NamedTuple):
     Form("rows", "a long one-dimensional Conv on rows, with their edges copied", default=False),
     Op("Conv", "x", ...),
     "x[1,2,203] W[2,2,3] B[2]: y = Conv<pads=[4,0], dilations=[2]>(x, W, B)",
-    "x[1,2,1,1000] W[2,2,1,3] V[2,2,1,3]: c = Conv<strides=[1,5]>(x, W)  r = Tanh(c)  y = Conv<strides=[1,2]>(r, V)",
+    "x[1,2,1,1000] W[2,2,1,3] V[2,2,1,3]: e = Elu(x)  c = Conv<strides=[1,5]>(e, W)  r = Tanh(c)"
+    "  y = Conv<strides=[1,2]>(r, V)",
     over=(7, 15),
 )
 def rows(m: Match, op: Sketch, about: int) -> Replacement:
@@ -49,7 +50,9 @@ def rows(m: Match, op: Sketch, about: int) -> Replacement:
             following = _layer(proven(m.index.only_reader(cut.layers[-1].result)), m.index)
             require(not any(following.pads))
             cut = _cut([*cut.layers, following], about)
-    x = _in_rows(m.x, cut, op)
+    lead = [] if any(cut.layers[0].pads) else _lead_in(m.x, m.index)
+    start = lead[0].operand() if lead else m.x
+    x = op.repeat(lead, {start: _in_rows(start, cut, op)})[m.x]
     for conv, stride, dilation, _, _, activation, result in cut.layers:
         kernel = [1, length(conv.operand(1), -1)]
         weight = op.reshape(conv.operand(1), (*known_shape(conv.operand(1))[:2], *kernel))
@@ -57,6 +60,18 @@ def rows(m: Match, op: Sketch, about: int) -> Replacement:
         x = op.repeat(activation, {conv.result: x})[result]
     line = op.reshape(x, (*known_shape(result)[:-1], cut.rows * length(x, _COLUMN)))
     return {result: op.sliced(line, -1, 0, length(result, -1))}
+
+
+def _lead_in(x: Value, index: Index) -> list[Node]:
+    """The nodes before it that treat each step alone. They gain from rows too."""
+    nodes: list[Node] = []
+    while (node := x.producer) and index.only_reader(x) and len(node.outputs) == 1:
+        has_scalars = all(scalar_of(value) is not None and rank(value) <= 1 for value in node.inputs[1:] if value)
+        if not ((is_activation(node) and has_scalars) or node.is_a("BatchNormalization")):
+            break
+        nodes.insert(0, node)
+        x = node.operand()
+    return nodes
 
 
 def _layer(conv: Node, index: Index) -> _Layer:

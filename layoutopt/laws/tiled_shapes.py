@@ -119,7 +119,7 @@ def sum_as_product(m: Match, op: Sketch) -> Value:
     return op.reshape(op.MatMul(op.reshape(m.x, (*outer, rows * columns)), ones), fixed_shape(m.root.result))
 
 
-@law(FORM, Op("ReduceSum", "x"), "x[2,3,4]: y = ReduceSum<keepdims=0>(x, [-1])", stage=Stage.FINISH)
+@law(FORM, Op("ReduceSum", "x"), "x[2,3,4]: y = ReduceSum<keepdims=0>(x, [-1])")
 def row_sums_as_product(m: Match, op: Sketch) -> Value:
     require(m.setting("axes") in ([-1], [rank(m.x) - 1]), rank(m.x) > 1, m.x.dtype in NPU_FLOATS)
     require(m.setting("keepdims") in (0, 1), m.setting("noop_with_empty_axes", 0) in (0, 1))

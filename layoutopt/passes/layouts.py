@@ -85,10 +85,17 @@ def plan_for(work: Work, is_wary: bool = False) -> Plan:
     return choose(Network(work.graph, options.target, options.rules, _fused(work), is_wary), options.strategy)
 
 
+def replan(work: Work) -> None:
+    """The last plan supplies the reasons, so it must be of the graph as it is."""
+    if work.planned_at != work.changes:
+        work.plan, work.planned_at = plan_for(work), work.changes
+
+
 def _choose_and_rebuild(work: Work, is_wary: bool) -> bool:
     log.info("choosing layouts")
     options, tally = work.options, work.tally
     plan = work.plan = plan_for(work, is_wary)
+    work.planned_at = work.changes
     tally.optimal &= plan.optimal
     if options.survey:
         reached = {name for node in plan.network.decisions for name in (node.op_type, f"{node.domain}.{node.op_type}")}
@@ -111,7 +118,7 @@ def _choose_and_rebuild(work: Work, is_wary: bool) -> bool:
 
 def _cycles(graph: Graph, work: Work) -> float:
     """Once the rewrites that follow a choice of layouts are through with the graph, which is spoilt by that."""
-    trial = Work(graph, work.options)
+    trial = Work(graph, work.options, verdicts=work.verdicts)
     until_stable(Pass(wrap), *map(rewrites, (Stage.SIMPLIFY, Stage.FINISH, Stage.LIMIT)))(trial)
     trial.establish(Fact.SHAPES)
     return work.options.target.cost(trial.graph.main.all_nodes(), [value for value, _ in trial.graph.main.outputs])

@@ -10,6 +10,7 @@ from functools import partial
 
 from layoutopt.engine import RESHAPES, Law, Stage
 from layoutopt.engine.change import Change, changes_at
+from layoutopt.graph.cutting import around
 from layoutopt.graph.model import Node, Scope
 from layoutopt.graph.origins import origins_of
 from layoutopt.graph.tidying import drop_unread, in_running_order
@@ -19,14 +20,17 @@ from layoutopt.passes.runner import Fact, Marks, Pass, Work
 from layoutopt.report.figures import Site
 from layoutopt.targets.forms import LAWS
 
+_WAKING_STEPS = 4
+
 
 def rewrites(stage: Stage) -> Pass:
     return Pass(partial(_run, stage), spoils=Fact.UNIQUE_NAMES)
 
 
 def _run(stage: Stage, work: Work) -> bool:
-    sweeper = _Sweeper(work, [each for each in LAWS if each.stage is stage and _is_wanted(each, work)])
+    sweeper = _Sweeper(work, stage, [each for each in LAWS if each.stage is stage and _is_wanted(each, work)])
     count = 0
+    work.verdicts.forget_the_graph()
     while sum(map(sweeper.sweep, list(work.graph.main.scopes()))):
         count += 1
     if count:
@@ -49,8 +53,8 @@ def _by_root(rewrites: Sequence[Law]) -> defaultdict[str, list[Law]]:
 
 
 class _Sweeper:
-    def __init__(self, work: Work, rewrites: Sequence[Law]) -> None:
-        self._work, self._target = work, work.options.target
+    def __init__(self, work: Work, stage: Stage, rewrites: Sequence[Law]) -> None:
+        self._work, self._stage, self._target, self._priced = work, stage, work.options.target, False
         self._laws = _by_root(rewrites)
         self._lowerings = _by_root([law for law in LAWS if law.form.is_required])
         self._gone: set[Node] = set()
@@ -72,21 +76,32 @@ class _Sweeper:
         return is_changed
 
     def _best_at(self, node: Node) -> Change | None:
+        laws, work = self._laws[node.op_type], self._work
+        if self._stage in (asleep := work.asleep.setdefault(node, set())):
+            return None
+        asleep.add(self._stage)
+        known = work.verdicts.recall(self._stage, node, work.index)
+        if known is not None and ((change := self._choose(node, known, is_priced=False)) or not known):
+            return change
+        change = self._choose(node, laws, is_priced=self._target.has_cost)
+        if self._priced:
+            work.verdicts.keep(self._stage, node, work.index, change and change.law.with_only(change.alternative))
+        return change
+
+    def _choose(self, node: Node, laws: Sequence[Law], is_priced: bool) -> Change | None:
         """Of all laws' alternatives, the one that gains most. A site that the target names has been measured."""
-        target, wanted, passed_over = self._target, [], []
-        for change in self._changes(node, self._laws[node.op_type]):
-            if change.is_sound() and self._makes_progress(change) and self._is_taken(change):
-                (wanted if target.uses(change.law.form.name, change.key) else passed_over).append(change)
-
-        def must_gain(change: Change) -> bool:
-            return target.has_cost and change.law.is_for_speed and change.key not in target.sites
-
-        gains = {each: gain_of(each, target) if wanted[1:] or must_gain(each) else 0 for each in wanted}
-        losers = [change for change, gain in gains.items() if gain <= 0 and must_gain(change)]
-        ranked = sorted((change for change in wanted if change not in losers), key=lambda change: -gains[change])
-        best = next((change for change in ranked if all(holds() for holds in change.sketch.proofs)), None)
-        for change in passed_over + losers:
-            self._note(change, is_applied=False)
+        target = self._target
+        sound = [change for change in self._changes(node, laws) if change.is_sound() and self._makes_progress(change)]
+        wanted = [change for change in sound if target.uses(change.law.form.name, change.key)]
+        must_gain = {c for c in wanted if is_priced and c.law.is_for_speed and c.key not in target.sites}
+        gains = {change: gain_of(change, target) if wanted[1:] or must_gain else 0 for change in wanted}
+        self._priced = bool(must_gain)
+        best = None
+        for change in sorted(sound, key=lambda change: -gains.get(change, 0)):
+            if change not in gains or (change in must_gain and gains[change] <= 0):
+                self._note(change, is_applied=False)
+            elif not best and self._is_taken(change) and all(holds() for holds in change.sketch.proofs):
+                best = change
         return best
 
     def _changes(self, node: Node, rewrites: Sequence[Law]) -> Iterator[Change]:
@@ -131,7 +146,12 @@ class _Sweeper:
             work.known &= ~Fact.SHAPES  # the new nodes may say more, which helps their readers too
         marks = _mark(change).union(*(work.marks.get(node, ()) for node in change.removed))
         work.marks |= dict.fromkeys(change.added, marks)
+        read = [value.producer for node in change.removed for value in node.inputs if value and value.producer]
+        readers = [reader for value in change.equals for reader in work.index.readers[value]]
         change.commit()
+        for node in around([*change.added, *readers, *read], work.index, _WAKING_STEPS):
+            work.asleep.pop(node, None)
+        work.verdicts.forget_the_graph()
         self._gone.update(change.removed)
 
     def _note(self, change: Change, *, is_applied: bool) -> None:
@@ -144,4 +164,4 @@ class _Sweeper:
 
 
 def _mark(change: Change) -> Marks:
-    return frozenset([(change.law, change.root.op_type)])
+    return frozenset([(change.law.build, change.root.op_type)])

@@ -8,20 +8,22 @@ from typing import NamedTuple, TypeAlias
 
 from layoutopt.choice.legality import limits_for
 from layoutopt.choice.plan import Plan, Strategy
-from layoutopt.engine import Law
+from layoutopt.engine import Stage
 from layoutopt.engine.forms import Limits
+from layoutopt.engine.law import Build
 from layoutopt.graph.index import Index
 from layoutopt.graph.lifting import Lifting
 from layoutopt.graph.model import Graph, Node
 from layoutopt.graph.tidying import make_names_unique
 from layoutopt.interface import Interface
+from layoutopt.passes.verdicts import Verdicts
 from layoutopt.report.figures import Tally
 from layoutopt.rules.registry import RULES, Rules
 from layoutopt.shapes import infer
 from layoutopt.targets.target import Target
 
-Marks: TypeAlias = frozenset[tuple[Law, str]]
-"""Rewrites, each with the operator of its root."""
+Marks: TypeAlias = frozenset[tuple[Build, str]]
+"""Laws, each with the operator of its root."""
 Outline: TypeAlias = dict[str, tuple[str, tuple[int, ...], tuple[int, ...]]]
 """By a tensor's name: the operator that makes it, that one's `perm`, and its sample shape."""
 
@@ -54,9 +56,14 @@ class Work:
     forbidden_before: Counter[str] = field(default_factory=Counter)
     plan: Plan | None = None
     """The latest choice of layouts. In the end it gains nothing, and supplies the reasons."""
+    planned_at: int = -1
+    """The number of changes by then."""
     rounds: int = 0
     marks: dict[Node, Marks] = field(default_factory=dict)
-    """The rewrites that a node is due to."""
+    """The laws that a node is due to."""
+    verdicts: Verdicts = field(default_factory=Verdicts)
+    asleep: dict[Node, set[Stage]] = field(default_factory=dict)
+    """The stages that have found nothing to do at a node, since the last change near it."""
     existing_calls: tuple[Lifting, int] | None = None
     """The wrappers that the model came with, and the number of changes when they were read."""
     wrappers: dict[str, Node] = field(default_factory=dict)
@@ -81,6 +88,7 @@ class Work:
             make_names_unique(self.graph)
         if Fact.SHAPES in facts & ~self.known:
             infer(self.graph, self.options.rules)
+            self.asleep.clear()
         self.known |= facts
 
     def spoil(self, facts: Fact) -> None:

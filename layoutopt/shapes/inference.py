@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from itertools import zip_longest
 
 import onnx
@@ -48,7 +47,9 @@ def infer_node(graph: Graph, rules: Rules, node: Node) -> None:
     """
     for value in filter(None, node.inputs):
         _describe_constant(value)
-    _Inference(graph, rules, graph.expressions).node(replace(node, scope=Scope(node.scope.proto, node.scope)))
+    aside = node.like(node.inputs, Scope(node.scope.proto, node.scope))
+    aside.outputs = node.outputs
+    _Inference(graph, rules, graph.expressions).node(aside)
 
 
 class _Inference:

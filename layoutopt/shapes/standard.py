@@ -28,13 +28,13 @@ class StandardInference:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._answers: dict[Hashable, list[Facts] | None] = {}
+        self._answers: dict[Hashable, list[Facts] | None] = graph.answers
         self._sizes: dict[str, Product] = {}
 
     def __call__(self, node: Node) -> list[Facts] | None:
         """None if ONNX does not know the operator, or takes the node for invalid."""
         inputs = tuple([v and (v.dtype, v.shape, v.container, _telling(node, v) and _bytes(v)) for v in node.inputs])
-        question = (node.domain, node.op_type, node.attributes.key, len(node.outputs), inputs)
+        question = (self._graph.opset, node.domain, node.op_type, node.attributes.key, len(node.outputs), inputs)
         if question not in self._answers:
             check_axes(node, self._graph.opset)
             self._answers[question] = self._ask(node)

@@ -82,8 +82,6 @@ def _work_of(node: Node, is_turned: bool) -> Iterator[Work]:
         yield from _product(node, old, new)
     elif node.is_a("Slice", "Split", "Concat", "Pad"):
         yield _copy(node, old, new, is_turned)
-        if is_turned and node.is_a("Concat") and not all(tiles.runs_turned(v.producer) for v in node.inputs if v):
-            yield "mixed_join", amounts(sizes_of(node.result))  # the provider leaves it channels-first
     elif node.op_type.startswith("Reduce") and node.op_type not in _BY_OPERATOR:
         yield _reduction(node, old, new), amounts(old) | {"rows": math.prod(new[:-1])}
     elif is_pointwise(node):
@@ -102,7 +100,7 @@ def _work_of(node: Node, is_turned: bool) -> Iterator[Work]:
 
 def _pointwise(node: Node, new: Sizes, is_turned: bool) -> Iterator[Work]:
     kind, found = fusing.pointwise_kind(node), amounts(new)
-    yield kind, found
+    yield kind + "_list" * (kind in ("scale", "scalar", "shift") and not is_image(new)), found
     if node.is_a("Div") and node.operand(1).varies:
         yield "root", amounts(sizes_of(node.operand(1), is_turned))
     if not kind.startswith("fused"):
@@ -125,13 +123,16 @@ def _conv(node: Node, old: Sizes, new: Sizes) -> Iterator[Work]:
     found = amounts(old, new) | {"products": products, "weights": per_tile * math.ceil(new[-1] / CHANNELS)}
     kind = "conv" if groups == 1 else "depthwise" if depth == 1 else "grouped"
     yield "conv_transpose" if is_transposed else "conv_3d" if len(kernel) > 2 else kind, found
-    thin = "_thin" * (depth <= CHANNELS)
+    thin = "_thin" * (depth <= CHANNELS or max(kernel) > CHANNELS)
     if kind == "grouped" and (new[-1] % CHANNELS or CHANNELS % depth):
         yield "ragged_groups" if CHANNELS % depth == 0 else "odd_groups", found
     if is_transposed:
         return
     if max(kernel) > _LONGEST_KERNEL * stride or (max(kernel) > _LONGEST_KERNEL + 2 and depth == 1):
-        yield f"long_kernel{thin}", found | {"reach": tiles_in(new) * max(kernel), "span": found["weights"] * max(kernel)}
+        yield (
+            f"long_kernel{thin}",
+            found | {"reach": tiles_in(new) * max(kernel), "span": found["weights"] * max(kernel)},
+        )
     elif max(get("dilations", [1]), default=1) > 1:
         yield f"dilated{thin}", found
     if kernel[-1] > 1 and not is_image(old):

@@ -2,7 +2,7 @@
 
 import math
 
-from layoutopt.chips.qualcomm.tiles import CHANNELS, MOVES, is_flat, sizes_of
+from layoutopt.chips.qualcomm.tiles import CHANNELS, MOVES, is_flat, runs_turned, sizes_of
 from layoutopt.graph.model import Node, Value
 from layoutopt.laws.fusion import is_in_a_group_norm
 from layoutopt.rules.registry import is_pointwise
@@ -19,7 +19,8 @@ def pointwise_kind(node: Node) -> str:
     if node.op_type in (*_CURVES, *_BOUNDS):
         kind = "bound" if node.op_type in _BOUNDS else "gelu" if "Gelu" in node.op_type or node.is_a("Erf") else "curve"
         kind = "tanh" if node.is_a("Tanh") else kind
-        return f"fused_{kind}" if _takes_in_activations(source) else kind
+        is_fused = _takes_in_activations(source) and (kind == "bound" or not _is_reshaped_inside(source))
+        return f"fused_{kind}" if is_fused else kind
     if source is not node.result and _is_in_a_formula(node):
         return "fused"
     if not node.is_a("Add", "Sub", "Mul", "Div"):
@@ -92,6 +93,12 @@ def _takes_in_affine(value: Value, vector: Value | None = None, is_bias: bool = 
     if maker and maker.op_type.startswith("Conv"):
         return vector is None or _size(vector) == sizes_of(maker.operand(1))[0]
     return bool(maker and maker.is_a("MatMul", "Gemm") and is_bias and vector and sizes_of(vector)[-1] > 1)
+
+
+def _is_reshaped_inside(value: Value) -> bool:
+    """The compiler runs a line as an image, and its Reshape then stands between the kernel and the curve."""
+    node = _maker(value)
+    return bool(node and len(sizes_of(node.result)) == 3 and (node.op_type.startswith("Conv") or runs_turned(node)))
 
 
 def _takes_in_activations(value: Value) -> bool:
