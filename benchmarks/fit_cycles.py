@@ -1,7 +1,7 @@
 """Fits Qualcomm's cost to its compiler, and says how often it picks the better of two forms on blocks it did not see.
 
-Blocks are generated, or cut from the models that you name. Each is compiled for v73 as it is, as the cost would write it,
-and with single sites switched the other way. Every fourth architecture is kept back for judging. The fit is a
+Blocks are generated, or cut from the models that you name. Each is compiled for v73 as it is, as the cost would write
+it, and with single sites switched the other way. Every fourth architecture is kept back for judging. The fit is a
 non-negative least squares of relative errors, in costs and in differences. Needs the extras qnn and bench.
 """
 
@@ -29,7 +29,7 @@ from layoutopt.graph.cutting import cut_out
 from layoutopt.graph.writing import write
 from layoutopt.search.arena import arena_for
 
-TARGET = Target.load("qnn")
+TARGET, GENERATED = Target.load("qnn"), "generated"
 LAYERS = ("Conv", "MatMul", "Gemm", "LayerNormalization")
 FLIPS, MOST_BYTES, ROUNDS, APART = 3, 12 << 20, 6, 1.1
 PULL, PAIR_WEIGHT = 0.02, 1.5
@@ -61,7 +61,7 @@ def forms_of(model: onnx.ModelProto, rng: random.Random) -> Iterator[Draft]:
     one_per_form = {site.form: site for site in rng.sample(list(sites.values()), len(sites))}
     for site in [site for site in one_per_form.values() if TARGET.forms.get(site.form)][:FLIPS]:
         # Other weights make it try other alternatives.
-        noise = {name: weight * rng.lognormvariate(0, 0.5) for name, weight in cost.WEIGHTS.items()}
+        noise = {name: min(weight * rng.lognormvariate(0, 0.5), 1e6) for name, weight in cost.WEIGHTS.items()}
         flipped = Target.load(TARGET, sites={site.key: not site.is_applied}, cycles=noise)
         yield write(pipeline.run(source, pipeline.Options(flipped)).graph)
 
@@ -69,7 +69,7 @@ def forms_of(model: onnx.ModelProto, rng: random.Random) -> Iterator[Draft]:
 def gather(folder: Path, count: int, seed: int, origin: Path | int) -> None:
     """Saves each form that is wholly on the chip, under a name that holds its cycles."""
     is_cut = isinstance(origin, Path)
-    family = origin.stem if is_cut else f"generated{origin}"
+    family = origin.stem if is_cut else f"{GENERATED}{origin}"
     models = cut_outs(origin, count, seed) if is_cut else (blocks.block(f"{origin} {seed} {k}") for k in range(count))
     with arena_for(find_runtime("qnn:v73"), time_limit=30) as arena:
         for number, model in enumerate(models):
@@ -129,11 +129,12 @@ def main() -> None:
     is_kept_back = np.array([zlib.crc32(path.parts[-3].encode()) % 4 == 0 for path in paths])
     expected = amounts @ fit(amounts, costs, ~is_kept_back, pairs_among(paths, ~is_kept_back), prior)
     console.print_header("blocks", "forms", "median factor of error", "90th percentile", "pairs", "picked rightly")
-    for title, chosen in (("fitted", ~is_kept_back), ("kept back", is_kept_back)):
+    is_cut = np.array([not path.parts[-3].startswith(GENERATED) for path in paths])
+    parts = {"fitted": ~is_kept_back, "kept back": is_kept_back, "kept back, cut from models": is_kept_back & is_cut}
+    for title, chosen in parts.items():
         factors, (a, b) = np.exp(np.abs(np.log(expected / costs)))[chosen], pairs_among(paths, chosen).T
-        is_right = ((expected[a] - expected[b]) * (costs[a] - costs[b]) > 0)[
-            abs(np.log(costs[a] / costs[b])) >= np.log(APART)
-        ]
+        are_apart = np.abs(np.log(costs[a] / costs[b])) >= np.log(APART)
+        is_right = ((expected[a] - expected[b]) * (costs[a] - costs[b]) > 0)[are_apart]
         errors = (f"{factor:.2f}" for factor in np.percentile(factors, [50, 90]))
         console.print_row(title, chosen.sum(), *errors, len(is_right), f"{is_right.mean():.1%}")
     if args.write:

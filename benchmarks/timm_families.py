@@ -32,7 +32,8 @@ def export(folder: Path, exporters: list[str], developed_on: set[str], family: s
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     members = timm.list_models(module=family, exclude_filters="test_*")
-    half = folder / ("seen" if developed_on.intersection(members) else half_of(family))
+    if folder.name != ("seen" if developed_on.intersection(members) else half_of(family)):
+        return
     try:
         likely = sorted(members, key=lambda name: any(word in name for word in ("large", "huge", "giant", "base")))
         name = min(likely[:MOST_CANDIDATES], key=parameters)
@@ -43,9 +44,9 @@ def export(folder: Path, exporters: list[str], developed_on: set[str], family: s
         for tensor in model.parameters():  # a fresh model has zeros and ones, which an exporter would fold away
             tensor.data += 0.02 * torch.randn_like(tensor)
         image = torch.randn(1, *model.pretrained_cfg["input_size"])
-        half.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
         for exporter in exporters or [EXPORTERS[zlib.crc32(name.encode()) % 2]]:
-            path, is_dynamo = half / f"{name}.{exporter}.onnx", exporter == "dynamo"
+            path, is_dynamo = folder / f"{name}.{exporter}.onnx", exporter == "dynamo"
             torch.onnx.export(model, (image,), path, dynamo=is_dynamo, external_data=False, verbose=False)
     except Exception as error:  # whatever a model or an exporter raises
         print(f"{family} does not export: {str(error).splitlines()[0][:100]}")
@@ -72,7 +73,8 @@ def measure(chip: str, path: Path) -> tuple[float | None, bool, str]:
 
 def main() -> None:
     parser = console.new_parser(__doc__)
-    parser.add_argument("step", choices=["export", "seen", "unseen"])
+    parser.add_argument("step", choices=["export", "measure"])
+    parser.add_argument("half", choices=["seen", "unseen"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--exporter", choices=EXPORTERS, action="append", default=[], help="by default they take turns")
     parser.add_argument("--developed-on", type=Path, help="a folder of models whose families all count as seen")
@@ -83,11 +85,11 @@ def main() -> None:
             import timm
 
             known = {path.stem for path in args.developed_on.glob("*.onnx")} if args.developed_on else set()
-            list(pool.map(partial(export, args.folder, args.exporter, known), timm.list_modules()))
+            list(pool.map(partial(export, args.folder / args.half, args.exporter, known), timm.list_modules()))
             return
         console.print_versions("onnxruntime-qnn")
         console.print_header("model", "cycles over the original's", "firm", "remark")
-        paths, firm = sorted((args.folder / args.step).glob("*.onnx")), []
+        paths, firm = sorted((args.folder / args.half).glob("*.onnx")), []
         for path, (ratio, is_firm, remark) in zip(paths, pool.map(partial(measure, args.chip), paths), strict=True):
             console.print_row(path.stem, f"{ratio:.2f}" if ratio else "-", "yes" if is_firm else "no", remark)
             firm += [ratio] * is_firm

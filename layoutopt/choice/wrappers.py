@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from layoutopt.algebra import orders
 from layoutopt.choice.candidates import Candidate
 from layoutopt.choice.network import Decision, Network
-from layoutopt.graph.model import RESHAPES, Node, Value
+from layoutopt.graph.model import Node, Value
 from layoutopt.rules.registry import is_pointwise
 from layoutopt.solver import Problem, Shared, Use, solve
 
@@ -51,9 +51,6 @@ def _behind_wrappers(network: Network) -> dict[Decision, Candidate]:
     for node in filter(is_passable, network.graph.main.all_nodes()):
         if not any(node.outputs[:1]) or node.result in network.views.by_value:
             continue
-        data = [network.views[value].root for value in node.inputs if value and value.varies]
-        if data[1:] and any(root.producer and root.producer.is_a(*RESHAPES) for root in data):
-            continue  # The runtime would find no Transpose to cancel there, and leave the node channels-first.
         for slot, value in enumerate(node.inputs):
             if value is None or (rank := len(value.shape or ())) not in (3, 4, 5):
                 continue

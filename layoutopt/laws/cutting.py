@@ -12,7 +12,7 @@ from layoutopt.laws.activations import POINTWISE
 from layoutopt.laws.columns import PICKERS, picks
 from layoutopt.laws.pieces import Cut, Pieces
 
-_MOST_HEADS, _MOST_TERMS = 64, 8
+_MOST_HEADS, _MOST_TERMS = 32, 8
 """Beyond these, the nodes would be too many to read or to compile."""
 _MOVES = ("Transpose", *RESHAPES)
 

@@ -13,7 +13,7 @@ from layoutopt.chips.qualcomm import fusing, tiles
 from layoutopt.chips.qualcomm.tiles import CHANNELS, MOVES, Sizes, Work, amounts, is_image, sizes_of, tiles_in
 from layoutopt.domains.channels_last import DOMAIN as CHANNELS_LAST
 from layoutopt.domains.channels_last import standard_operator
-from layoutopt.graph.model import Node, Value
+from layoutopt.graph.model import RESHAPES, Node, Value
 from layoutopt.rules.registry import is_pointwise
 from layoutopt.shapes.contents import slices
 
@@ -82,6 +82,8 @@ def _work_of(node: Node, is_turned: bool) -> Iterator[Work]:
         yield from _product(node, old, new)
     elif node.is_a("Slice", "Split", "Concat", "Pad"):
         yield _copy(node, old, new, is_turned)
+        if node.is_a("Concat") and is_turned and any(map(_is_recut, node.inputs)):
+            yield "mixed_join", amounts(sizes_of(node.result))  # the provider leaves it channels-first
     elif node.op_type.startswith("Reduce") and node.op_type not in _BY_OPERATOR:
         yield _reduction(node, old, new), amounts(old) | {"rows": math.prod(new[:-1])}
     elif is_pointwise(node):
@@ -110,6 +112,10 @@ def _pointwise(node: Node, new: Sizes, is_turned: bool) -> Iterator[Work]:
             yield "constant_first", found
         if fusing.reads_flat_data(node):
             yield "pointwise_flat", found
+
+
+def _is_recut(value: Value | None) -> bool:
+    return bool(value and value.producer and value.producer.is_a(*RESHAPES))
 
 
 def _conv(node: Node, old: Sizes, new: Sizes) -> Iterator[Work]:

@@ -2,7 +2,7 @@
 
 import math
 
-from layoutopt.chips.qualcomm.tiles import CHANNELS, MOVES, is_flat, runs_turned, sizes_of
+from layoutopt.chips.qualcomm.tiles import CHANNELS, MOVES, ROWS, is_flat, runs_turned, sizes_of
 from layoutopt.graph.model import Node, Value
 from layoutopt.laws.fusion import is_in_a_group_norm
 from layoutopt.rules.registry import is_pointwise
@@ -96,9 +96,10 @@ def _takes_in_affine(value: Value, vector: Value | None = None, is_bias: bool = 
 
 
 def _is_reshaped_inside(value: Value) -> bool:
-    """The compiler runs a line as an image, and its Reshape then stands between the kernel and the curve."""
+    """The compiler pads a line that fills no whole rows, and its Slice then stands between the kernel and the curve."""
     node = _maker(value)
-    return bool(node and len(sizes_of(node.result)) == 3 and (node.op_type.startswith("Conv") or runs_turned(node)))
+    is_line = node and len(sizes_of(node.result)) == 3 and runs_turned(node)
+    return bool(node and is_line and sizes_of(node.result)[-1] % ROWS)
 
 
 def _takes_in_activations(value: Value) -> bool:

@@ -108,6 +108,10 @@ def _work(start: Sizes, was_flat: bool, steps: tuple[Step, ...], goal: Sizes, is
         for shape, perm in moves
         if perm[-1] != len(perm) - 1 and shape[-1] % CHANNELS + shape[perm[-1]] % CHANNELS
     ]
+    if moves:
+        first, last = steps[-1][0], tuple(steps[0][0][axis] for axis in steps[0][1])
+        sides = {"recut_ahead": (first, start), "recut_behind": (last, goal)}
+        found += [(kind, amounts(own)) for kind, (own, other) in sides.items() if own[-1] < other[-1] and is_image(own)]
     if not moves and not (was_flat or is_wanted_flat) and (kind := _reshaping(start, goal)):
         return [(kind, amounts(start, goal))]
     if not was_flat and (moves or is_wanted_flat):
