@@ -93,9 +93,8 @@ def main() -> None:
         for path, (ratio, is_firm, remark) in zip(paths, pool.map(partial(measure, args.chip), paths), strict=True):
             console.print_row(path.stem, f"{ratio:.2f}" if ratio else "-", "yes" if is_firm else "no", remark)
             firm += [ratio] * is_firm
-    print(
-        f"\nOver {len(firm)} firm ones: mean {statistics.geometric_mean(firm):.2f}, median {statistics.median(firm):.2f}"
-    )
+    mean, median = statistics.geometric_mean(firm), statistics.median(firm)
+    print(f"\nOver {len(firm)} firm ones: mean {mean:.2f}, median {median:.2f}")
 
 
 if __name__ == "__main__":

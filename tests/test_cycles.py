@@ -51,7 +51,7 @@ def test_a_group_norm_is_written_whole(tail):
     assert order[:5] == ["Reshape", "InstanceNormalization", "Reshape", "Mul", "Add"]
 
 
-@pytest.mark.parametrize(("table", "message"), [({"conv.tile": 1}, "did you mean"), ({"conv.tiles": -1}, "from 0")])
+@pytest.mark.parametrize(("table", "message"), [({"conv.tile": 1}, "did you mean"), ({"conv.products": -1}, "from 0")])
 def test_a_bad_weight_is_refused(table, message):
     with pytest.raises(UsageError, match=message):
         Target.load("qnn", cycles=table)

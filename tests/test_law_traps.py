@@ -45,7 +45,7 @@ def test_keys_that_are_tiled_are_not_taken_for_repeated_ones():
         "q[1,4,5,3] k[1,2,5,3] v[1,4,5,3]: u = Unsqueeze(k, [1])  e = Expand(u, [1,2,2,5,3])  r = Reshape(e, [1,4,5,3])"
         "  t = Transpose<perm=[0,1,3,2]>(r)  s = MatMul(q, t)  p = Softmax(s)  y = MatMul(p, v)"
     )
-    assert with_forms(model, "nchw", "attention_per_head")[1]["attention_per_head"] == 1
+    assert not with_forms(model, "nchw", "grouped_queries")[1]["grouped_queries"]
 
 
 def test_a_gain_is_not_spread_over_the_image():

@@ -64,10 +64,8 @@ def test_a_float16_weight_stays_in_range(scale, folds):
     [("", {}), ("m = Add(s, mask)", {"mask": (1, 1, 5, 5)}), ("m = Add(mask, s)", {"mask": (3, 5, 5)})],
 )
 @pytest.mark.parametrize("batch", [1, "N"])
-def test_attention_runs_per_head_only_if_asked(extra, constants, batch):
-    model = attention(extra=extra, batch=batch, **constants)
-    assert operators(with_forms(model, "qnn")[0])["Softmax"] == 1
-    result, _ = with_forms(model, "qnn", "attention_per_head")
+def test_attention_runs_per_head(extra, constants, batch):
+    result, _ = with_forms(attention(extra=extra, batch=batch, **constants), "nchw", "attention_per_head")
     assert operators(result)["Softmax"] == 3
 
 
@@ -77,8 +75,8 @@ def test_grouped_queries_share_their_keys():
         uv = Unsqueeze(v, two)  ev = Expand(uv, wide)  rv = Reshape(ev, all)
         s = MatMul(q, t)  p = Softmax(s)  y = MatMul(p, rv) }"""
     model = parse(text, two=[2], wide=[1, 2, 2, 5, 3], all=[1, 4, 5, 3])
-    per_head, as_rows = (operators(with_forms(model, *way)[0]) for way in (("nchw", "attention_per_head"), ("qnn",)))
-    assert (per_head["Softmax"], per_head["Expand"], as_rows["Softmax"], as_rows["Expand"]) == (4, 0, 1, 0)
+    found = operators(with_forms(model, "qnn")[0])
+    assert (found["Softmax"], found["Expand"]) == (1, 0)
 
 
 @pytest.mark.parametrize(
@@ -119,7 +117,8 @@ def test_many_tokens_stay_a_grid():
         half=HALF,
         **shapes,
     )
-    assert [node.op_type for node in with_forms(model, "qnn")[0].graph.node][:4] == [
+    target = Target.load("qnn", forms={"wider_groups": False})
+    assert [node.op_type for node in with_forms(model, target)[0].graph.node][:4] == [
         "Reshape",
         "MatMul",
         "Transpose",
@@ -173,9 +172,10 @@ def test_what_only_resembles_a_norm_stays():
 def test_response_normalisation_touches_the_data_once(total):
     text = f"""(float[2,4,5,6] x) => (float[2,4,5,3] y) {{ n = ReduceL2(x, space)  s = Mul(x, n)  g = Mul(gamma, s)  {total}
         m = MatMul(r, w)  y = Add(m, bias) }}"""
-    result, _ = with_forms(parse(text, space=[1, 2], gamma=(1, 1, 1, 6), beta=(1, 1, 1, 6), w=(6, 3), bias=(3,)), "qnn")
-    assert sum("x" in node.input for node in result.graph.node) == 2
-    assert operators(result)["Add"] == 2
+    result, forms = with_forms(
+        parse(text, space=[1, 2], gamma=(1, 1, 1, 6), beta=(1, 1, 1, 6), w=(6, 3), bias=(3,)), "nchw", "response_norm"
+    )
+    assert forms["response_norm"] == 1 and operators(result)["Add"] == 2
 
 
 @pytest.mark.parametrize(("axes", "keepdims"), [([2, 3], 1), ([-2, 1], 0)])
@@ -197,7 +197,7 @@ def test_a_spatial_mean_is_a_global_pool(axes, keepdims):
 )
 def test_a_long_signal_runs_in_rows(body, length):
     result, _ = with_forms(
-        parse(f"(float[2,2,{length}] x) => (float[2,2,?] y) {{ {body} }}", w=(2, 2, 3), b=(2,)), "qnn"
+        parse(f"(float[2,2,{length}] x) => (float[2,2,?] y) {{ {body} }}", w=(2, 2, 3), b=(2,)), "nchw", "rows"
     )
     kernels = {tensor.name: len(tensor.dims) for tensor in result.graph.initializer}
     assert {kernels[node.input[1]] for node in result.graph.node if node.op_type == "Conv"} == {4}

@@ -6,16 +6,8 @@ from layoutopt.algebra import orders
 from layoutopt.choice.candidates import Candidate
 from layoutopt.choice.network import Decision, Network
 from layoutopt.graph.model import Node, Value
-from layoutopt.rules.registry import is_pointwise
+from layoutopt.rules.registry import is_passable
 from layoutopt.solver import Problem, Shared, Use, solve
-
-_PASSABLE = ("QuantizeLinear", "DequantizeLinear", "Concat", "Split", "Slice", "Pad", "Tile")
-_REDUCTIONS = ("ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin", "ReduceL2")
-
-
-def is_passable(node: Node) -> bool:
-    """Whether such a runtime moves a wrapper from the node's inputs to its outputs."""
-    return node.is_a(*_PASSABLE, *_REDUCTIONS) or (is_pointwise(node) and not node.domain)
 
 
 def channels_first(network: Network) -> dict[Node, Candidate]:

@@ -20,5 +20,6 @@ def gelu_host(m: Match, op: Sketch) -> Replacement:
     x = proven(m.root.operand().producer).operand() if m.root.is_a("Erf") else m.root.operand()
     nodes = activation_of(x, m.index) or [m.root]
     require(m.root in nodes, x.dtype in NPU_FLOATS, nodes[1:] or not m.root.is_a("Erf"))
+    require(not (x.producer and x.producer.is_a("Add") and x.producer.input(0) is x.producer.input(1)))
     half = op.Mul(x, 0.5)
     return {nodes[-1].result: op.repeat(nodes, {x: op.Add(half, half)})[nodes[-1].result]}

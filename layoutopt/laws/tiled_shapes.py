@@ -7,7 +7,7 @@ import numpy as np
 from layoutopt.engine import RESHAPES, Array, Form, Match, Op, Replacement, Sketch, Stage, Value, law
 from layoutopt.engine.proofs import fixed_shape, is_finite, length, proven, rank, require, scalar_of
 from layoutopt.graph.dtypes import NPU_FLOATS
-from layoutopt.laws.activations import POINTWISE, is_activation
+from layoutopt.laws.activations import POINTWISE, activation_of, is_activation
 from layoutopt.laws.columns import picks
 from layoutopt.shapes.contents import slices
 
@@ -19,16 +19,21 @@ FORM = Form("full_tiles", "pointwise operators and sums on a last axis that fill
     Op(POINTWISE, ...),
     "x[1,32,32] z[1,128,8]: r = Reshape(x, [1,128,8])  a = Add(z, r)  y = Relu(a)",
     "x[1,8,32] z[1,8,1,1,2] G[4,1,2]: r = Reshape(x, [1,8,4,4,2])  d = Mul(r, G)  y = Add(z, d)",
+    "x[1,32,32]: r = Reshape(x, [1,128,8])  s = Sigmoid(r)  y = Mul(r, s)",
     stage=Stage.FINISH,
     shares=True,
     over=(0, 1),
 )
-def full_tiles(m: Match, op: Sketch, slot: int) -> Value:
+def full_tiles(m: Match, op: Sketch, slot: int) -> Replacement:
     """In the shape from which the operand in this slot comes. The Reshapes around it then meet, and go."""
     maker = proven(m.root.operand(slot).producer)
     require(maker.is_a(*RESHAPES), is_activation(m.root))
     shape, best = fixed_shape(m.root.result), fixed_shape(maker.operand())
     require(best, shape, maker.result.shape == shape)
+    if (formula := activation_of(maker.result, m.index))[1:]:  # it is fused only whole
+        last = formula[-1].result
+        require(m.root is formula[0])
+        return {last: op.reshape(op.repeat(formula, {maker.result: maker.operand()})[last], shape)}
     return op.reshape(op.like(m.root, *(v and _fitted(v, shape, best, op) for v in m.root.inputs)), shape)
 
 

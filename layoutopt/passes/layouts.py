@@ -7,7 +7,6 @@ from dataclasses import replace
 from layoutopt.choice.network import Network
 from layoutopt.choice.plan import Plan, choose
 from layoutopt.choice.repertoire import forms_of
-from layoutopt.choice.wrappers import is_passable
 from layoutopt.engine import Stage
 from layoutopt.engine.composites import find_composites
 from layoutopt.graph.lifting import Lifting
@@ -19,6 +18,7 @@ from layoutopt.passes.rewriting import rewrites
 from layoutopt.passes.runner import Fact, Pass, Work, until_stable
 from layoutopt.passes.wrappers import wrap
 from layoutopt.rebuilding import UnspellableError, rebuild
+from layoutopt.rules.registry import is_passable
 from layoutopt.targets.forms import BY_CYCLES, COMPOSITES, LAYOUT_LAWS
 
 log = logging.getLogger(__name__)

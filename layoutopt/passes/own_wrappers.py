@@ -12,7 +12,7 @@ from layoutopt.algebra.sizes import sample
 from layoutopt.choice.network import Network
 from layoutopt.choice.plan import Plan
 from layoutopt.choice.prices import bytes_moved
-from layoutopt.choice.wrappers import channels_first, is_passable
+from layoutopt.choice.wrappers import channels_first
 from layoutopt.graph.model import RESHAPES, Graph, Node, Value
 from layoutopt.laws.fusion import in_group_norms
 from layoutopt.passes.interface import first_graph
@@ -20,6 +20,7 @@ from layoutopt.passes.runner import Fact, Outline, Work
 from layoutopt.passes.wrappers import to_wrap
 from layoutopt.rebuilding import UnspellableError, rebuild
 from layoutopt.report.reasons import account_for
+from layoutopt.rules.registry import is_passable
 
 
 def note_outline(work: Work) -> None:

@@ -21,6 +21,11 @@ RULES: dict[str, Rule] = {
     for name, rule in family.RULES.items()
 }
 
+_PASSABLE = (
+    *("QuantizeLinear", "DequantizeLinear", "Concat", "Split", "Slice", "Pad", "Tile"),
+    *("ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin", "ReduceL2"),
+)
+
 
 def full_name(node: Node) -> str:
     return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
@@ -74,3 +79,8 @@ def signatures(node: Node, opset: int, rules: Rules) -> Sequence[Signature]:
 def is_followed(node: Node) -> bool:
     """What is computed from sizes and small constants is followed element by element, in its own order."""
     return any(value and value.contents is not None for value in node.outputs)
+
+
+def is_passable(node: Node) -> bool:
+    """Whether a runtime that adds Transposes of its own moves one from the node's inputs to its outputs."""
+    return node.is_a(*_PASSABLE) or (is_pointwise(node) and not node.domain)

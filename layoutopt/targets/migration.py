@@ -35,7 +35,6 @@ def migrated(settings: dict[str, Any], defaults: Mapping[str, Any]) -> dict[str,
         own = {name.lower(): weight for name, weight in weights.items() if weight != old.get(name.lower())}
         new["cycles"] = {name: weight for name, weight in own.items() if name in names or isinstance(weight, Mapping)}
         new.setdefault("chip", fitted.chip)
-    new.pop("priced", None)
     return new
 
 
@@ -52,7 +51,7 @@ def _is_kin(settings: Mapping[str, Any], old: Mapping[str, Any]) -> bool:
 
 def _edits(settings: Mapping[str, Any], old: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
     edits = {key: value for key, value in settings.items() if value != old.get(key)}
-    edits |= {key: defaults[key] for key in old.keys() - settings.keys()}
+    edits |= {key: defaults[key] for key in (old.keys() & defaults.keys()) - settings.keys()}
     if isinstance(table := edits.get("operators"), Mapping) and "operators" in old:
         edits["operators"] = _edited_operators(table, old["operators"])
     return edits

@@ -188,6 +188,8 @@ def _from_profile(profile: dict[str, Any], name: str, default_base: str | None) 
     version = next((value for key, value in profile.items() if key.lower() == "format"), None)
     if type(version) is int and version > FORMAT:
         raise UsageError(f"`format` is {version}, and this layoutopt reads {FORMAT}; upgrade layoutopt")
+    if version == 1:  # The cost now decides on every form, so a list of those that it decides on means nothing.
+        profile = {key: value for key, value in profile.items() if key.lower() != "priced"}
     settings = once_each(((known(key, TOP_KEYS, "key"), value) for key, value in profile.items()), "key")
     if isinstance(settings.pop("format", None), str):
         raise UsageError(f"`format` is a number: write `format = {FORMAT}`, without the quotes")

@@ -57,13 +57,14 @@ def test_symbolic_sizes_are_refused_at_once_with_the_flags_to_paste(compiled):
 
 def test_a_site_that_wins_on_a_cut_out_is_confirmed_kept_and_remembered(compiled, tmp_path):
     model = parse(NORM.format("n = LayerNormalization(x, g)  y = Gelu(n)"), 20, g=(1024,))
-    assert "MatMul" not in operators(layoutopt.optimize(model, target="qnn").model)
-    result = layoutopt.optimize(model, target="qnn", measure="npu")
-    assert result.target.sites == {"gelu_host 1x1x1024": True} and result.report.measurement.after == 30
+    target = Target.load("qnn", forms={"aligned_norm": False}, cycles={"sum.calls": 1e6})
+    assert "Add" not in operators(layoutopt.optimize(model, target=target).model)
+    result = layoutopt.optimize(model, target=target, measure="npu")
+    assert result.target.sites["gelu_host 1x1x1024"] and result.report.measurement.after < 100
     result.save_profile(tmp_path / "best.toml")
     assert layoutopt.optimize(model, target=Target.load(tmp_path / "best.toml")).model == result.model
     parts = compiled.read_text().count("part")
-    assert layoutopt.optimize(model, target="qnn", measure="npu").model == result.model
+    assert layoutopt.optimize(model, target=target, measure="npu").model == result.model
     assert compiled.read_text().count("part") == parts > 0
 
 

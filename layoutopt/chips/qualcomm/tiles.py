@@ -11,9 +11,9 @@ from typing import NamedTuple, TypeAlias
 
 from layoutopt.algebra import orders
 from layoutopt.algebra.sizes import sample
-from layoutopt.choice.wrappers import is_passable
 from layoutopt.domains.channels_last import SPATIAL_OPERATORS
 from layoutopt.graph.model import RESHAPES, Node, Value
+from layoutopt.rules.registry import is_passable
 
 Sizes: TypeAlias = tuple[int, ...]
 Step: TypeAlias = tuple[Sizes, Sizes]
