@@ -17,15 +17,18 @@ quantising_options = together(
         "--quantise",
         "--quantize",
         "quantise",
-        type=click.Choice(["w8a16", "w8a8"], case_sensitive=False),
-        help="Also quantise: 8-bit weights, and 16-bit or 8-bit activations.",
+        type=click.Choice(["w8a16", "w8a8", "w4a16"], case_sensitive=False),
+        help="Also quantise, to so many bits for weights (w) and for activations (a).",
     ),
     click.option(
         "--calibration",
         metavar="FILE.npz|FOLDER",
         help="Real inputs by name, stacked on a new first axis, or a folder with an .npz for each.",
     ),
-    click.option("--min-snr", type=float, metavar="DB", help="Write nothing below this signal to noise (default 10)."),
+    click.option(
+        "--min-snr", type=float, metavar="DB", help="Give layers more bits until this signal to noise (default 20)."
+    ),
+    click.option("--keep-float", multiple=True, metavar="PATTERN", help="Do not quantise this module; * is any text."),
 )
 
 

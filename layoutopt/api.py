@@ -5,7 +5,7 @@ import logging
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,7 @@ from layoutopt import files, pipeline
 from layoutopt.checking import check_is_emulated, check_on_chip, inspect_values, verify_on_chip
 from layoutopt.chips.finding import find_runtime
 from layoutopt.choice.plan import Strategy
-from layoutopt.errors import MismatchError, UsageError
+from layoutopt.errors import AccuracyError, CannotVerifyError, MismatchError, UsageError
 from layoutopt.files import Draft, ModelLike, Source
 from layoutopt.hints import find_hints
 from layoutopt.inputs import load, other_inputs
@@ -23,11 +23,12 @@ from layoutopt.interface import Interface, Layouts, describe
 from layoutopt.interface.sample_sets import SampleSet
 from layoutopt.passes.validity import blaming_invalid
 from layoutopt.pipeline import Options
-from layoutopt.quantising.quantiser import quantiser_for
+from layoutopt.quantising.judging import Metric
+from layoutopt.quantising.quantiser import Quantiser, Wishes, quantiser_for
 from layoutopt.quantising.samples import Calibration
 from layoutopt.report.measurement import Measurement
 from layoutopt.report.report import Report
-from layoutopt.result import Result
+from layoutopt.result import Result, draft_of
 from layoutopt.search import Effort, Subject, hold_contest, survey
 from layoutopt.targets.target import UNCHANGED, Target, TargetLike
 from layoutopt.verification import Settings, Verification, compare, compare_on_each_sample
@@ -53,6 +54,8 @@ def optimize(
     quantise: str | None = None,
     calibration: Calibration | None = None,
     min_snr: float | None = None,
+    keep_float: Sequence[str] = (),
+    metric: Metric | None = None,
 ) -> Result:
     """Take the Transposes out of a model: a ModelProto, an onnx_ir.Model or a path. The argument is never changed.
 
@@ -60,8 +63,11 @@ def optimize(
     seconds. With `quantise`, the verified result is quantised on the samples of `calibration`. Where a
     target's compiler is installed, the result is checked on its chip, and repaired if `input_data` shows a fault.
 
-    Raises MismatchError if the result computes something else, AccuracyError if quantising leaves an output less than
-    `min_snr` dB, and another LayoutoptError for bad input.
+    Quantising raises layers to more bits until the outputs have `min_snr` dB, or that much of `metric(want, got)`.
+    The modules that `keep_float` names are left out.
+
+    Raises MismatchError if the result computes something else, AccuracyError if not even float reaches `min_snr`,
+    and another LayoutoptError for bad input.
     """
     start, clock = time.perf_counter(), Effort(effort)
     is_checked = verify and target is not None and Target.load(target).check_with
@@ -70,10 +76,12 @@ def optimize(
     runtime = None if measure is None else find_runtime(measure)
     source = load(model, other_inputs(target, calibration, input_data, runtime=measure))
     interface = describe(source.proto, input_layouts, output_layouts, input_shapes, input_data, fix_shapes)
-    check = partial(_check, Settings(interface, deep=deep) if verify else None)
-    with quantiser_for(source, interface, quantise, calibration, min_snr) as quantiser:
+    with quantiser_for(source, interface, Wishes(quantise, calibration, min_snr, keep_float, metric)) as quantiser:
+        spare = replace(interface, input_data=next(quantiser.samples.for_judging()).feeds) if quantiser else None
+        check = partial(_check, Settings(interface, deep=deep) if verify else None, spare)
         names = [target] if target is not None or not runtime else runtime.targets
         choices = [_options(interface, name, strategy, inline) for name in names]
+        plain = choices[0]
         if quantiser:
             choices = [replace(options, target=quantiser.suit(options.target)) for options in choices]
         if runtime:
@@ -81,9 +89,9 @@ def optimize(
             with blaming_invalid(source):
                 decision = hold_contest(source, unchanged, targets, runtime, clock, check, quantiser)
             result, verification = Result(source, decision.options, decision.outcome), decision.verification
-            result.report, quantised = replace(result.report, measurement=decision.contest), decision.quantised
+            result.report = replace(result.report, measurement=decision.contest)
         else:
-            result, quantised = _solve(source, choices[0]), None
+            result = _solve(source, choices[0])
             verification = check(result._draft)
         if verification and result.target.check_with and not quantiser:
             result, first = check_on_chip(result, effort), result
@@ -91,8 +99,7 @@ def optimize(
         if verification is not None and not verification.agree:
             raise MismatchError(f"{verification.summary()}; nothing was written, and this is a bug worth reporting")
         if quantiser:
-            quantised = quantised or quantiser.quantise(result._draft, result._graph)
-            result._quantise(*quantiser.conclude(quantised, result._graph))
+            _quantise(result, quantiser, plain if verify and not result.report.flags_to_fix else None, effort)
     verified = bool(verification and verification.verified)
     result.report = replace(
         result.report, verified=verified, verification=verification, seconds=time.perf_counter() - start
@@ -208,11 +215,34 @@ def _solve(source: Source, options: Options, *, with_hints: bool = False) -> Res
     return result
 
 
-def _check(settings: Settings | None, draft: Draft) -> Verification | None:
+def _quantise(result: Result, quantiser: Quantiser, plain: Options | None, effort: float | None) -> None:
+    """With `plain`, which give the float result to compare with, the chip judges."""
+    source = result._draft.source
+    rival = (lambda: draft_of(source, plain, pipeline.run(source, plain))) if plain else None
+    try:
+        result._quantise(*quantiser.conclude(result._graph, rival))
+    except AccuracyError:
+        if not (plain and result.target.check_with):
+            raise
+        # The chip's floats may be at fault, which a repair mends.
+        samples = describe(source.proto, input_data=[each.feeds for each in quantiser.samples.for_judging()])
+        interface = replace(result._options.interface, input_data=samples.input_data, all_data=samples.all_data)
+        mended = check_on_chip(Result(source, replace(result._options, interface=interface), result._outcome), effort)
+        if not (chip := mended.report.chip) or not chip.repair:
+            raise
+        graph = pipeline.read_graph(Source(mended.model), Options(Target()))
+        result._quantise(*quantiser.conclude(graph, rival))
+        result.report = replace(result.report, notes=(*result.report.notes, f"repaired: {chip.repair}"))
+
+
+def _check(settings: Settings | None, spare: Interface | None, draft: Draft) -> Verification | None:
+    """`spare` has real inputs, for a model that does not run on random ones."""
     if settings is None:
         return None
     with draft.as_source() as optimised:
-        return compare(draft.source, optimised, settings)
+        with suppress(*[CannotVerifyError] * bool(spare)):
+            return compare(draft.source, optimised, settings)
+        return compare(draft.source, optimised, replace(settings, interface=spare or settings.interface))
 
 
 @contextmanager

@@ -77,12 +77,12 @@ class Result:
         """Write `target` as a profile. Writing over the profile that the run has read takes `force`."""
         self._save_text(Path(path), self.target.to_profile(), force)
 
-    def _quantise(self, draft: Draft, quantisation: Quantisation) -> None:
+    def _quantise(self, draft: Draft, quantisation: Quantisation, bits: dict[str, int]) -> None:
         """The figures and the drawing stay those of the float graph, whose growth no longer matters."""
         growth = set(growth_notes(self._draft, *astuple(self.report.file_bytes)))
         notes = tuple(note for note in self.report.notes if note not in growth)
         file_bytes = replace(self.report.file_bytes, after=draft.estimated_bytes())
-        self._draft = draft
+        self._draft, self.target = draft, replace(self.target, bits=bits)
         self.report = replace(self.report, notes=notes, file_bytes=file_bytes, quantisation=quantisation)
 
     def _save_text(self, path: Path, text: str, force: bool = False) -> None:

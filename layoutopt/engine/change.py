@@ -26,7 +26,7 @@ _UNBUILDABLE = (NotProvenError, ModelError, ArithmeticError, IndexError, ValueEr
 
 def changes_at(root: Node, law: Law, index: Index, limits: Limits, rules: Rules) -> Iterator[Change]:
     """One for each match and alternative that can be built, overlooks nothing, and has the old type and shape."""
-    alternatives = [(each,) for each in law.over] or [()]
+    alternatives: list[tuple[object, ...]] = [(each,) for each in law.over] or [()]
     for match, alternative in product(law.pattern.matches(root, Match(root, index, limits)), alternatives):
         with suppress(*_UNBUILDABLE):
             sketch = Sketch(index.graph, rules, root.scope)

@@ -4,7 +4,7 @@ import numpy as np
 
 from layoutopt.domains.channels_last import SPATIAL_OPERATORS
 from layoutopt.engine import Array, Node, Value
-from layoutopt.engine.proofs import fixed_shape, known_shape, length, proven, rank, require
+from layoutopt.engine.proofs import fixed_shape, known_shape, length, rank, require
 from layoutopt.graph.index import Index
 from layoutopt.rules.registry import is_pointwise
 
@@ -31,15 +31,16 @@ def _keeps_axes(node: Node) -> bool:
 def scale_and_shift(node: Node, axis: int) -> tuple[Value, Array, Array]:
     """Of a node that computes `x * gain + shift` for each channel: those three."""
     require(node.is_a("Mul", "Add", "BatchNormalization"), not node.attributes.get("training_mode"))
-    x, *others = [value for value in node.inputs if value and not value.is_constant] or [None]
-    require(x and x.shape == known_shape(node.result), not others, not any(node.outputs[1:]))
+    data = [value for value in node.inputs if value and not value.is_constant]
+    require(len(data) == 1 and data[0].shape == known_shape(node.result), not any(node.outputs[1:]))
+    (x,) = data
     size, constants = length(node.result, axis), [value for value in node.inputs if value and value is not x]
     if node.is_a("BatchNormalization"):
         require(axis == 1, x is node.input(0), all(value.shape == (size,) for value in constants))
         gain, shift, mean, variance = (value.array().astype(np.float64) for value in constants)
         require(np.all((variance := variance + node.attributes.get("epsilon", 1e-5)) > 0))
-        return proven(x), gain / np.sqrt(variance), shift - mean * gain / np.sqrt(variance)
+        return x, gain / np.sqrt(variance), shift - mean * gain / np.sqrt(variance)
     sizes = (1,) * (rank(node.result) - rank(constants[0])) + fixed_shape(constants[0])
     require(sizes[axis] == np.prod(sizes))
     numbers = np.broadcast_to(constants[0].array().ravel().astype(np.float64), size)
-    return (proven(x), numbers, np.zeros(size)) if node.is_a("Mul") else (proven(x), np.ones(size), numbers)
+    return (x, numbers, np.zeros(size)) if node.is_a("Mul") else (x, np.ones(size), numbers)

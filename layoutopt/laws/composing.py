@@ -13,7 +13,7 @@ from layoutopt.engine.proofs import fixed_shape, is_finite, known_shape, length,
 from layoutopt.graph.index import Index
 from layoutopt.laws.channels import scale_and_shift
 from layoutopt.laws.columns import picks
-from layoutopt.laws.linear import in_groups, linear_behind, linear_from
+from layoutopt.laws.linear import in_groups, linear_behind, linear_from, taps
 from layoutopt.laws.ranges import fits_halves
 from layoutopt.rules.signature import NotProvenError
 
@@ -36,7 +36,7 @@ def composed(m: Match, op: Sketch) -> Replacement:
     wide = first if second.is_per_place else second
 
     def product() -> Array:
-        return np.einsum("om...,mi...->oi...", second.dense(), first.dense(), optimize=True)
+        return np.asarray(np.einsum("om...,mi...->oi...", second.dense(), first.dense(), optimize=True))
 
     def bias() -> Array:
         through = second.dense().reshape(second.width, first.width, -1).sum(2) @ first.biases()
@@ -84,7 +84,7 @@ def merged_branches(m: Match, op: Sketch) -> Value:
         for (_, conv, gain, _), lead, size in zip(branches, leads, sizes, strict=True):
             own = conv.operand(1).array() if conv else np.ones((width, 1, *ones))
             own = in_groups(own, conv.attributes.get("group", 1) if conv else width, groups)
-            total[(..., *map(slice, before - lead, before - lead + size))] += own * gain.reshape(-1, 1, *ones)
+            total[taps(before - lead, before - lead + size)] += own * gain.reshape(-1, 1, *ones)
         return total
 
     bias = sum(each.shift for each in branches) + np.zeros(width)
@@ -156,7 +156,7 @@ def slice_into_linear(m: Match, op: Sketch) -> Replacement:
 
     def spread(weight: Array) -> Array:
         wide = np.zeros(shape, weight.dtype)
-        np.add.at(wide, (*[slice(None)] * rows, places), weight)
+        np.add.at(np.moveaxis(wide, rows, 0), places, np.moveaxis(weight, rows, 0))
         return wide
 
     return {layer.result: layer.rebuilt(op, whole, op.derived(layer.weight, spread, shape), layer.bias)}

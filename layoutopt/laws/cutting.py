@@ -5,7 +5,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from layoutopt.engine import RESHAPES, Form, Match, Op, Replacement, Sketch, Value, law
+from layoutopt.engine import RESHAPES, Array, Form, Match, Op, Replacement, Sketch, Value, law
 from layoutopt.engine.proofs import known_shape, length, proven, rank, require, resized
 from layoutopt.graph.dtypes import FLOATS
 from layoutopt.laws.activations import POINTWISE
@@ -31,7 +31,7 @@ _MOVES = ("Transpose", *RESHAPES)
 )
 def split_projection(m: Match, op: Sketch) -> Replacement:
     """What no slice needs, as all tokens but the class token, is not computed at all."""
-    pickers, axis, wanted = m.index.readers[m.x], picks(m.root)[0], {}
+    pickers, axis, wanted = m.index.readers[m.x], picks(m.root)[0], dict[Value, Array]()
     require(pickers[0] is m.root)
     for picker in pickers:
         require(picker.is_a(*PICKERS) and picker.operand() is m.x and picks(picker)[0] == axis)

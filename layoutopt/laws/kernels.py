@@ -8,7 +8,7 @@ import numpy as np
 from layoutopt.engine import Array, Constant, Form, Match, Op, Sketch, Value, law
 from layoutopt.engine.proofs import fixed_shape, is_finite, rank, require
 from layoutopt.graph.dtypes import NPU_FLOATS
-from layoutopt.laws.linear import in_groups
+from layoutopt.laws.linear import in_groups, taps
 
 _CONV = Op("Conv", "x", Constant("w"), "bias?")
 
@@ -36,10 +36,10 @@ def live_taps(m: Match, op: Sketch) -> Value:
     end += (pads[1] - (kernel - end) * dilations < 0) & (end < kernel)
     pads = pads - [first * dilations, (kernel - end) * dilations]
     require(np.all(first < end), np.any(end - first < kernel), pads.min() >= 0)
-    taps = (end - first).tolist()
-    weight = op.derived(m.w, lambda old: old[(..., *map(slice, first, end))], (*fixed_shape(m.w)[:2], *taps))
+    sizes = (end - first).tolist()
+    weight = op.derived(m.w, lambda old: old[taps(first, end)], (*fixed_shape(m.w)[:2], *sizes))
     dilations = np.where(end - first > 1, dilations, 1)
-    return op.like(m.root, m.x, weight, kernel_shape=taps, pads=pads.ravel().tolist(), dilations=dilations.tolist())
+    return op.like(m.root, m.x, weight, kernel_shape=sizes, pads=pads.ravel().tolist(), dilations=dilations.tolist())
 
 
 @law(
@@ -76,9 +76,9 @@ def short_kernels(m: Match, op: Sketch, axes: tuple[int, ...]) -> Value:
             lead[axis], own[1 - side, axis] = side, 0
 
         def part(old: Array, start: Array = first + lead, end: Array = end, lead: Array = lead) -> Array:
-            return np.pad(old[(..., *map(slice, start, end))], [(0, 0), (0, 0), *((size, 0) for size in lead)])
+            return np.pad(old[taps(start, end)], [(0, 0), (0, 0), *((size, 0) for size in lead)])
 
-        taps, bias = (end - first).tolist(), None if terms else m.get("bias")
-        weight = op.derived(m.w, part, (*channels, *taps))
-        terms.append(op.like(m.root, m.x, weight, bias, kernel_shape=taps, pads=own.ravel().tolist()))
+        sizes, bias = (end - first).tolist(), None if terms else m.get("bias")
+        weight = op.derived(m.w, part, (*channels, *sizes))
+        terms.append(op.like(m.root, m.x, weight, bias, kernel_shape=sizes, pads=own.ravel().tolist()))
     return reduce(op.Add, terms)

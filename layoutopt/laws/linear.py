@@ -79,7 +79,7 @@ class Linear(NamedTuple):
         biases = [op.reshape(bias, (length(weight, self.weight_axis),))] if bias else []
         if self.product.is_a("MatMul") and biases:
             return op.Add(op.like(self.product, x, weight), *biases)
-        return op.like(self.product, x, weight, *(biases or [None]))
+        return op.like(self.product, x, weight, biases[0] if biases else None)
 
 
 def in_groups(weight: Array, groups: int, fewer: int) -> Array:
@@ -125,3 +125,8 @@ def bias_behind(value: Value, index: Index) -> tuple[Value | None, Value]:
 def _is_per_column(bias: Value, layer: Linear) -> bool:
     expected = resized((1,) * rank(layer.result), layer.axis, layer.width)
     return (1,) * (len(expected) - rank(bias)) + known_shape(bias) == expected
+
+
+def taps(start: Array, end: Array) -> Any:
+    """The index of this part of a kernel."""
+    return (..., *map(slice, start, end))

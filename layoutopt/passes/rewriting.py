@@ -85,7 +85,9 @@ class _Sweeper:
             return change
         change = self._choose(node, laws, is_priced=self._target.has_cost)
         if self._priced:
-            work.verdicts.keep(self._stage, node, work.index, change and change.law.with_only(change.alternative))
+            work.verdicts.keep(
+                self._stage, node, work.index, change.law.with_only(change.alternative) if change else None
+            )
         return change
 
     def _choose(self, node: Node, laws: Sequence[Law], is_priced: bool) -> Change | None:

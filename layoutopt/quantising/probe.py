@@ -63,6 +63,8 @@ class Probe:
             graph.node.append(node)
             self._rename(graph.node[-1])
             if node.op_type == "DequantizeLinear" and (first := self._makers.get(node.input[0])):
+                if first.op_type != "QuantizeLinear" or not self._exact & {first.input[0], node.output[0]}:
+                    continue  # a weight, or a change of width
                 pair = _Pair(node.output[0] if node.output[0] in outputs else first.input[0], first, node)
                 self._stored[node.output[0]] = self._round_trip(pair, self._made(pair.tensor))
                 # What only moves data keeps its operand's scale, and loses nothing.

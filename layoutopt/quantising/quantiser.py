@@ -1,82 +1,94 @@
-"""From a float result to a quantised one, with what that cost."""
+"""From a float result to a quantised one that reaches the goal, with what that cost."""
 
 import logging
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import onnx
 
 from layoutopt import files
 from layoutopt.algebra.orders import PermuteVector
+from layoutopt.chips.quantisers import settings_of
 from layoutopt.errors import AccuracyError, ModelError, UsageError
 from layoutopt.files import Draft, Source, Weight
 from layoutopt.files.protos import all_nodes, all_tensors
-from layoutopt.graph.model import Graph
+from layoutopt.graph.model import Graph, Node
 from layoutopt.interface import Interface
-from layoutopt.laws.explicit_gemm import explicit_gemm
-from layoutopt.laws.linear_as_conv import linear_as_conv
-from layoutopt.quantising import worker
-from layoutopt.quantising.probe import Sums
+from layoutopt.quantising import accounts, writing
+from layoutopt.quantising.calibrated import Calibrated
+from layoutopt.quantising.confirming import confirm
+from layoutopt.quantising.evening import even_out
+from layoutopt.quantising.judging import Judge, Metric, Trial
+from layoutopt.quantising.raising import Search
+from layoutopt.quantising.roles import NORMS, Roles
 from layoutopt.quantising.samples import Calibration, Feeds, Sample, Samples
-from layoutopt.report.origins import origin_of
-from layoutopt.report.quantisation import LayerLoss, OutputLoss, Quantisation
-from layoutopt.report.wording import some_of
-from layoutopt.runtimes.noise import decibels, powers
-from layoutopt.runtimes.reference import CrashError, ReferenceChild, RunError
+from layoutopt.quantising.store import Store
+from layoutopt.quantising.writing import FLOAT, Part
+from layoutopt.report.quantisation import Quantisation
+from layoutopt.runtimes.reference import REFERENCE, RunError
 from layoutopt.targets.target import Target
 
 log = logging.getLogger(__name__)
-ACTIVATION_BITS = {"w8a16": 16, "w8a8": 8}
-MIN_SNR = 10.0
+SCHEMES = {"w8a16": (8, 16), "w8a8": (8, 8), "w4a16": (4, 16)}
+MIN_SNR = 20.0
 _HALVES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
-_SATURATED_STEPS = 0.5
+_WHOLE_OPERATORS = dict.fromkeys(["newer_opset", "gelu", "hard_swish", "layer_norm_anywhere", "whole_norm"], True)
+"""Rounded step by step, their formulas lose most."""
+_WITH_UNEVEN_WEIGHTS = dict.fromkeys(["merged_branches", "affine_as_product", "gelu_host"], False)
 
 
-@dataclass(frozen=True)
-class Quantised:
-    """Its files stay in `folder` for as long as the quantiser is open."""
+class Wishes(NamedTuple):
+    scheme: str | None = None
+    calibration: Calibration | None = None
+    min_snr: float | None = None
+    keep_float: Sequence[str] = ()
+    metric: Metric | None = None
 
-    folder: Path
-    outputs: tuple[OutputLoss, ...]
-    remarks: worker.Remarks
 
-    @property
-    def path(self) -> Path:
-        return self.folder / worker.QUANTISED
+class Quantised(NamedTuple):
+    """As judged on the CPU. Its file stays until the next is made."""
 
-    @property
-    def snr(self) -> float:
-        return min(output.snr for output in self.outputs)
+    path: Path
+    snr: float
+
+
+class Conclusion(NamedTuple):
+    draft: Draft
+    report: Quantisation
+    bits: dict[str, int]
+    """What was raised, as a profile has it."""
 
 
 @contextmanager
-def quantiser_for(
-    source: Source, interface: Interface, scheme: str | None, calibration: Calibration | None, min_snr: float | None
-) -> Iterator["Quantiser | None"]:
-    """Checks the arguments and all samples before any work is done. Leaves neither a process nor a file."""
+def quantiser_for(source: Source, interface: Interface, wishes: Wishes) -> Iterator["Quantiser | None"]:
+    """Checks the arguments and all samples before any work is done. Leaves no file."""
+    scheme, calibration, min_snr, _, metric = wishes
     if scheme is None:
-        if calibration is not None or min_snr is not None:
-            raise UsageError("--calibration and --min-snr are for quantising; pass --quantise w8a16 too, or drop them")
+        if calibration is not None or min_snr is not None or wishes.keep_float or metric:
+            flags = "--calibration, --min-snr and --keep-float"
+            raise UsageError(f"{flags} are for quantising; pass --quantise w8a16 too, or drop them")
         yield None
         return
-    if str(scheme).lower() not in ACTIVATION_BITS:
-        raise UsageError(f"cannot quantise to {scheme!r}; choose {' or '.join(ACTIVATION_BITS)}")
+    if str(scheme).lower() not in SCHEMES:
+        raise UsageError(f"cannot quantise to {scheme!r}; choose w8a16 or w8a8, or w4a16 for a language model")
     if calibration is None:
         raise UsageError("quantising needs samples of real inputs; pass --calibration FILE.npz, or a folder of such")
     if min_snr is not None and (not isinstance(min_snr, Real) or math.isnan(min_snr)):
         raise UsageError(f"--min-snr is {min_snr!r}; give a number of dB")
+    if metric is not None and (min_snr is None or not callable(metric)):
+        raise UsageError("a metric is a function of both models' outputs, and needs its goal as `min_snr`")
     _check_is_float(source.proto)
-    with files.scratch_folder() as folder, closing(ReferenceChild(folder)) as child:
+    with files.scratch_folder() as folder:
         log.info("checking the samples")
         samples = Samples(calibration, source.proto, interface, folder)
-        least = MIN_SNR if min_snr is None else float(min_snr)
-        yield Quantiser(source, interface, scheme.lower(), least, samples, child, folder)
+        goal = MIN_SNR if min_snr is None else float(min_snr)
+        yield Quantiser(source, interface, scheme.lower(), goal, wishes, samples, folder / "quantising")
 
 
 @dataclass
@@ -84,115 +96,103 @@ class Quantiser:
     source: Source
     interface: Interface
     scheme: str
-    min_snr: float
+    goal: float
+    wishes: Wishes
     samples: Samples
-    child: ReferenceChild
     folder: Path
-    runs: int = 0
-    convs_only: bool = False
-    """Whether no other weights get a scale per channel."""
+    _target: Target = field(default_factory=Target)
+    _trials: list[Trial] = field(default_factory=list)
+    _last: tuple[Graph, Search, Judge] | None = None
 
     def suit(self, target: Target) -> Target:
-        """With the forms that quantise well, unless it says otherwise. The quantiser does not look into functions."""
+        """With the forms that quantise well. Nodes inside functions would stay in float."""
         if target.channels_last and not target.inline:
             raise UsageError(
-                f"onnxruntime's quantiser would leave the functions of target {target.name} in float; "
+                f"the functions of target {target.name} would stay in float; "
                 "pass --inline, or quantise for another target and then optimise that result for this one"
             )
-        forms = dict(target.forms)
-        if target.own_wrappers:
-            forms = {linear_as_conv.form.name: True} | forms | {explicit_gemm.form.name: False}
-        suited = Target.load(target, inline=True, forms=forms).folding_constants()
-        self.convs_only |= suited.uses(linear_as_conv.form.name)
-        return suited
+        forms = _WHOLE_OPERATORS | dict(settings_of(target.chip).forms) | dict(target.forms) | _WITH_UNEVEN_WEIGHTS
+        forms |= {"explicit_gemm": False} if forms.get("linear_as_conv") else {}
+        patterns = [self.wishes.keep_float] if isinstance(self.wishes.keep_float, str) else self.wishes.keep_float
+        suited = Target.load(target, inline=True, forms=forms, keep_float=[*target.keep_float, *patterns])
+        self._target = suited if suited.chip or not self._target.chip else self._target
+        return suited.folding_constants()
 
-    def quantise(self, draft: Draft, graph: Graph) -> Quantised:
-        """`draft` is the written form of `graph`."""
-        self.runs += 1
-        (folder := self.folder / f"result{self.runs}").mkdir()
-        draft.save_for_now(folder / worker.FLOAT)
-        floats = {value.name for value in graph.main.values() if value.dtype == onnx.TensorProto.FLOAT}
+    def quantise(self, graph: Graph) -> Quantised:
         with _blaming_the_model():
-            self.child.call(worker.start, folder, floats)
-            for sample in _counted("calibrating on", self.samples.for_calibrating(), self.samples.calibrating):
-                with _blaming(sample):
-                    self.child.call(worker.calibrate, self._turned(sample.feeds))
-            log.info("quantising")
-            remarks = self.child.call(worker.quantise, folder, ACTIVATION_BITS[self.scheme], self.convs_only)
-            return Quantised(folder, self._compare(files.load(folder / worker.QUANTISED)), remarks)
+            search, _ = self._search(graph)
+            steps = search.fewest_steps(self.goal)
+            model = writing.quantised(search.model, search.widths(steps))
+            return Quantised(search.model.store.save(model, "quantised.onnx"), min(search.verdict(steps).snrs))
 
-    def conclude(self, quantised: Quantised, graph: Graph) -> tuple[Draft, Quantisation]:
-        """Raises AccuracyError if too little is left."""
+    def conclude(self, graph: Graph, rival: Callable[[], Draft] | None) -> Conclusion:
+        """With the float result as a `rival`, the chip judges. Raises AccuracyError if not even float will do."""
         with _blaming_the_model():
-            layers = self._layers(quantised, graph)
-        notes = tuple(_notes(quantised.remarks, graph))
-        samples = self.samples
-        found = Quantisation(
-            self.scheme, samples.calibrating, samples.held_out, self.min_snr, quantised.outputs, layers, notes
-        )
-        if quantised.snr < self.min_snr:
-            raise AccuracyError(found.refusal(), found)
-        return _draft_of(onnx.load(quantised.path), self.source), found
+            search, judge = self._search(graph)
+            outcome = confirm(search, judge, self.goal, self._target.check_with, rival)
+            widths, store = search.widths(outcome.steps), search.model.store
+            model = writing.quantised(search.model, widths)
+            basics = self.scheme, self.samples.calibrating, self.samples.held_out, self.goal
+            report = accounts.account(basics, search, outcome, judge, model, bool(self.wishes.metric))
+        if outcome.verdict.score < self.goal:
+            raise AccuracyError(report.refusal(), report)
+        plain = self._widths(search.model, {})
+        bits = {_key(part): width for part, width in widths.items() if width != plain[part]}
+        return Conclusion(_draft_of(onnx.load(store.save(model)), self.source), report, bits)
 
-    def _compare(self, quantised: Source) -> tuple[OutputLoss, ...]:
-        names = [info.name for info in self.source.proto.graph.output]
-        old, new, sums = self.child.load(self.source), self.child.load(quantised), np.zeros((len(names), 2))
-        for sample in _counted("judging on", self.samples.for_judging(), self.samples.held_out):
+    def _search(self, graph: Graph) -> tuple[Search, Judge]:
+        if not self._last or self._last[0] is not graph:
+            self._last, self._trials = None, self._trials or self._held_out()
+            shutil.rmtree(self.folder, ignore_errors=True)
+            self.folder.mkdir()
+            roles = Roles(graph, settings_of(self._target.chip), sorted(self._target.keep_float))
+            accounts.check_patterns(roles)
+            even_out(roles, store := Store(graph, self.folder), lambda: self._feeds("evening out the channels on"))
+            model = Calibrated(roles, store, self._feeds("calibrating on"))
+            judge = Judge(self._trials, roles.masks.flags, self.wishes.metric)
+            start = self._widths(model, self._target.bits)
+            self._last = graph, Search(model, start, judge, lambda node: self._target.cost([node])), judge
+        return self._last[1:]
+
+    def _widths(self, model: Calibrated, saved: Mapping[str, int]) -> dict[Part, int]:
+        weights, activations = SCHEMES[self.scheme]
+        widths: dict[Part, int] = dict.fromkeys(model.spreads, activations)
+        for node, layer in model.roles.layers.items():
+            is_narrow = layer.axis is not None and node not in model.roles.tied.values()
+            widths[node] = activations if node.is_a(*NORMS) else weights if is_narrow else max(8, weights)
+        return {p: max(bits, saved.get(_key(p), 0)) if model.is_bounded(p) else FLOAT for p, bits in widths.items()}
+
+    def _held_out(self) -> list[Trial]:
+        names, session = [info.name for info in self.source.proto.graph.output], REFERENCE.load(self.source)
+        trials = []
+        for sample in self.samples.for_judging():
             with _blaming(sample):
-                want = _transposed(dict(zip(names, old.run(sample.feeds), strict=True)), self.interface.output_vectors)
-            got = new.run(self._turned(sample.feeds))
-            sums += [powers(want[name], values) for name, values in zip(names, got, strict=True)]
-        return tuple(OutputLoss(name, decibels(*row)) for name, row in zip(names, sums.tolist(), strict=True))
+                want = dict(zip(names, session.run(sample.feeds), strict=True))
+            feeds = _transposed(sample.feeds, self.interface.input_vectors)
+            trials.append(Trial(feeds, list(_transposed(want, self.interface.output_vectors).values())))
+        return trials
 
-    def _layers(self, quantised: Quantised, graph: Graph) -> tuple[LayerLoss, ...]:
-        log.info("comparing the layers")
-        tensors = self.child.call(worker.start_probe, quantised.folder, quantised.remarks.masks.tensors)
-        total = sum(self.child.call(worker.probe, self._turned(feeds)) for _, feeds in self.samples.for_judging())
-        makers = {value.name: value.producer for value in graph.main.values()}
-        return tuple(
-            LayerLoss(
-                name=tensor,
-                op_type=op_type,
-                snr=decibels(sums.signal, sums.noise),
-                own_snr=decibels(sums.signal, sums.own_noise),
-                saturates=sums.steps > _SATURATED_STEPS * self.samples.held_out,
-                source=origin_of(makers.get(tensor)),
-            )
-            for (tensor, op_type), sums in zip(tensors, map(Sums._make, np.asarray(total).tolist()), strict=True)
-        )
+    def _feeds(self, doing: str) -> Iterator[Feeds]:
+        for done, sample in enumerate(self.samples.for_calibrating(), 1):
+            log.info("%s sample %d of %d", doing, done, self.samples.calibrating)
+            yield _transposed(sample.feeds, self.interface.input_vectors)
 
-    def _turned(self, feeds: Feeds) -> Feeds:
-        return _transposed(feeds, self.interface.input_vectors)
+
+def _key(part: Part) -> str:
+    return f"weight of {part.result.name}" if isinstance(part, Node) else part.name
 
 
 def _transposed(arrays: dict[str, Any], vectors: Mapping[str, PermuteVector]) -> dict[str, Any]:
     return arrays | {name: arrays[name].transpose(vector).copy() for name, vector in vectors.items()}
 
 
-def _counted(doing: str, samples: Iterator[Sample], total: int) -> Iterator[Sample]:
-    for done, sample in enumerate(samples):
-        log.info("%s sample %d of %d", doing, done + 1, total)
-        yield sample
-
-
 def _check_is_float(model: onnx.ModelProto) -> None:
-    if any(node.op_type == "DequantizeLinear" or node.op_type.startswith("QLinear") for node in all_nodes(model)):
+    marks = ("DequantizeLinear", "DynamicQuantizeLinear", "QLinear")
+    if any(node.op_type.startswith(marks) for node in all_nodes(model)):
         raise UsageError("the model is quantised already; drop --quantise, or start from the float model")
     types = {tensor.data_type for tensor in all_tensors(model)}
     if types.union(info.type.tensor_type.elem_type for info in model.graph.input).intersection(_HALVES):
         raise UsageError("the model computes in 16-bit floats, which cannot hold the scales; export it in float32")
-
-
-def _notes(remarks: worker.Remarks, graph: Graph) -> Iterator[str]:
-    if (masks := remarks.masks).tensors:
-        yield (
-            f"a mask's {masks.old:.3g} became {masks.new:g}, so that it does not set the range of the scores; "
-            "that is not exact, but far enough below all scores that the samples gave"
-        )
-    if remarks.unbounded:
-        yield f"what meets infinity or NaN stays in float: {some_of([f'`{name}`' for name in remarks.unbounded])}"
-    if with_bodies := sorted({node.op_type for node in graph.main.nodes if node.bodies}):
-        yield f"what is inside {' and '.join(with_bodies)} stays in float, as the quantiser does not enter subgraphs"
 
 
 def _draft_of(model: onnx.ModelProto, source: Source) -> Draft:
@@ -209,8 +209,6 @@ def _draft_of(model: onnx.ModelProto, source: Source) -> Draft:
 def _blaming(sample: Sample) -> Iterator[None]:
     try:
         yield
-    except CrashError:
-        raise
     except RunError as error:
         raise UsageError(f"the model does not run on {sample.title}: {error}") from None
 
@@ -220,4 +218,4 @@ def _blaming_the_model() -> Iterator[None]:
     try:
         yield
     except RunError as error:
-        raise ModelError(f"onnxruntime cannot quantise this model: {error}; drop --quantise") from None
+        raise ModelError(f"onnxruntime cannot run this model on the samples: {error}; check them") from None

@@ -1,5 +1,6 @@
 """What quantising cost, as plain data. Figures are signal to noise in dB, on samples that calibration did not see."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from layoutopt.report.origins import Origin
@@ -27,9 +28,30 @@ class LayerLoss:
     saturates: bool
     """Whether its result leaves the calibrated range."""
     source: Origin | None
+    users_name: str = ""
 
     def __str__(self) -> str:
-        return f"{self.op_type} `{self.name}`" + (f" from {self.source}" if self.source else "")
+        return f"{self.op_type} `{self.users_name or self.name}`" + (f" from {self.source}" if self.source else "")
+
+
+@dataclass(frozen=True)
+class Raised:
+    """A layer's weights or activations that have more bits than the scheme. 32 stands for float."""
+
+    name: str
+    op_type: str
+    part: str
+    bits: int
+
+
+@dataclass(frozen=True)
+class Point:
+    """A model that the search has tried on the CPU."""
+
+    steps: int
+    share_of_float: float
+    """A rough estimate of its cycles, over those in float."""
+    snr: float
 
 
 @dataclass(frozen=True)
@@ -44,6 +66,19 @@ class Quantisation:
     layers: tuple[LayerLoss, ...]
     """In the order in which they run."""
     notes: tuple[str, ...]
+    judge: str = "the CPU"
+    score: float | None = None
+    same_top: float | None = None
+    raised: tuple[Raised, ...] = ()
+    is_all_float: bool = False
+    cycles: float | None = None
+    float_cycles: float | None = None
+    on_cpu: int | None = None
+    curve: tuple[Point, ...] = ()
+
+    @property
+    def is_no_faster(self) -> bool:
+        return self.is_all_float or bool(self.cycles and self.float_cycles and self.cycles >= self.float_cycles)
 
     @property
     def weakest(self) -> OutputLoss:
@@ -52,24 +87,46 @@ class Quantisation:
     def worst_layers(self, most: int = 5) -> list[LayerLoss]:
         return sorted(self.layers, key=lambda layer: layer.own_snr)[:most]
 
+    def gain(self) -> str | None:
+        """None where no compiler has said."""
+        if self.is_all_float:
+            return f"nothing is quantised, so it is no faster: only float reaches the goal of {self._goal}"
+        if not (self.cycles and self.float_cycles):
+            return None
+        figures = f"an estimated {self.cycles:,.0f} cycles, against {self.float_cycles:,.0f} in float"
+        if self.is_no_faster:
+            return f"quantised, it is no faster: {figures}; keep the float model, or lower --min-snr"
+        return f"quantised, it takes {self.cycles / self.float_cycles:.2f} of the time: {figures}"
+
     def summary(self) -> str:
+        where = "on the CPU" if self.judge == "the CPU" else f"in the emulator of {self.judge}"
+        top = "" if self.same_top is None else f"; the top answer is the same in {self.same_top:.0%}"
+        score = "" if self.score is None else f"{self.score:g} by your metric, and "
         return (
-            f"quantised to {self.scheme} with {counted(self.calibrated_on, 'sample')}: {self.weakest.snr:.1f} dB of "
-            f"signal to noise{' or more' if self.outputs[1:] else ''}, on {counted(self.judged_on, 'other')}"
+            f"quantised to {self.scheme} with {counted(self.calibrated_on, 'sample')}: {score}{self.weakest.snr:.1f} dB "
+            f"of signal to noise{' or more' if self.outputs[1:] else ''} {where}, "
+            f"on {counted(self.judged_on, 'other')}{top}"
         )
 
-    def refusal(self) -> str:
-        weakest, worst = self.weakest, self.worst_layers()
+    def raising(self) -> str | None:
+        if not self.raised or self.is_all_float:
+            return None
+        counts = Counter((each.part, each.bits) for each in self.raised)
         parts = [
-            f"quantised to {self.scheme}, output `{weakest.name}` has {weakest.snr:.1f} dB of signal to noise, "
-            f"below the {self.min_snr:g} dB of --min-snr, so nothing was written"
+            f"the {part} of {counted(count, 'layer')} to {'float' if bits > 16 else f'{bits} bits'}"
+            for (part, bits), count in sorted(counts.items())
         ]
-        if worst:
-            parts.append(f"the most is lost at {worst[0]}, which alone leaves {worst[0].own_snr:.1f} dB")
-        if any(layer.saturates for layer in worst):
-            remedy = "data leaves the calibrated range, so give more samples, and more varied ones"
-        elif self.scheme == "w8a8":
-            remedy = "try --quantise w8a16"
-        else:
-            remedy = "check that the samples are scaled as real inputs are, keep the model in float"
-        return "; ".join([*parts, f"{remedy}, or lower --min-snr if your task bears it"])
+        first, last = self.curve[0], min(self.curve, key=lambda point: abs(point.snr - self.weakest.snr))
+        more = f"; the scheme alone has {first.snr:.1f} dB on the CPU" if last is not first else ""
+        return f"to reach {self._goal}, it raised {', '.join(parts)}{more}"
+
+    def refusal(self) -> str:
+        reached = f"{self.weakest.snr:.1f} dB in output `{self.weakest.name}`" if self.score is None else self.score
+        return (
+            f"even in float, the model reaches only {reached} on {self.judge}, below the {self._goal} of --min-snr, "
+            "so nothing was written; check that the samples are scaled as real inputs are, or lower --min-snr"
+        )
+
+    @property
+    def _goal(self) -> str:
+        return f"{self.min_snr:g}{' dB' * (self.score is None)}"

@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import onnx
+
 from layoutopt import pipeline
 from layoutopt.errors import UsageError
-from layoutopt.files import Draft, Source, load
+from layoutopt.files import Draft, Source
 from layoutopt.graph.writing import write
 from layoutopt.interface.fixing import flags_to_fix
 from layoutopt.pipeline import Options, Outcome
@@ -44,7 +46,6 @@ class Decision(NamedTuple):
     outcome: Outcome
     verification: Verification | None
     contest: Contest
-    quantised: Quantised | None
 
 
 def hold_contest(
@@ -152,8 +153,11 @@ class _Search:
         return entrant, True
 
     def _enter(self, name: str, draft: Draft, outcome: Outcome) -> Entrant:
-        quantised = self._quantiser and self._quantiser.quantise(draft, outcome.graph)
-        staged, has_profile = Draft.of(load(quantised.path)) if quantised else draft, self._arena.runtime.has_profile
+        quantised = self._quantiser and self._quantiser.quantise(outcome.graph)
+        staged, has_profile = (
+            Draft.of(Source(onnx.load(quantised.path))) if quantised else draft,
+            self._arena.runtime.has_profile,
+        )
         legend = Legend(staged, outcome.graph, self._users_graph, outcome.sites.values()) if has_profile else None
         entrant = self._arena.enter(name, staged, self._sample, legend)
         self._floats[entrant] = draft
@@ -177,7 +181,7 @@ class _Search:
         winner, verification = self._verified_winner(check)
         measurement = measurement_of(self._arena, self._notes)
         contest = Contest(**vars(measurement), before=self._original.cost, after=winner.cost, winner=winner.name)
-        return Decision(*self._results[winner], verification, contest, self._quantised.get(winner))
+        return Decision(*self._results[winner], verification, contest)
 
     def _verified_winner(self, check: Check) -> tuple[Entrant, Verification | None]:
         others = filter(self._referee.may_win, self._arena.entrants[1:])

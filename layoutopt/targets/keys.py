@@ -15,10 +15,10 @@ from layoutopt.targets.operators import operator_entry, standard_operators, type
 
 KEYS: dict[str, type] = {
     **dict.fromkeys(["name", "runtime", "chip", "check_with"], str),
-    **dict.fromkeys(["channels_last", "forbidden", "last_axis", "types"], frozenset),
+    **dict.fromkeys(["channels_last", "forbidden", "last_axis", "types", "keep_float"], frozenset),
     **dict.fromkeys(["max_rank", "max_opset", "transpose_charge"], int),
     **dict.fromkeys(["move_batch_axis", "inline", "own_wrappers", "fixed_sizes", "kernel_costs", "optimise"], bool),
-    **dict.fromkeys(["operators", "forms", "sites", "costs", "cycles"], dict),
+    **dict.fromkeys(["operators", "forms", "sites", "costs", "cycles", "bits"], dict),
 }
 TOP_KEYS = ("format", "base", *KEYS)
 _TYPE_NAMES = {
@@ -69,6 +69,8 @@ def _entry(table: str, name: object, value: Any) -> tuple[str, Any]:
 
 
 def _member(key: str, name: str) -> str:
+    if key == "keep_float":
+        return name
     if key == "types":
         return type_entry(name)
     if key == "channels_last":
@@ -113,10 +115,17 @@ def _weight(name: object, value: object) -> tuple[str, float]:
     return name, value
 
 
+def _bits(name: object, value: object) -> tuple[str, object]:
+    if type(value) is not int or value not in (8, 16, 32):
+        raise UsageError(f"the bits of `{name}` must be 8, 16, or 32 for float, not {value!r}")
+    return str(name), value
+
+
 _ENTRIES: dict[str, Callable[[object, Any], tuple[str, Any]]] = {
     "operators": operator_entry,
     "forms": _switch,
     "sites": _site,
     "costs": _cost,
     "cycles": _weight,
+    "bits": _bits,
 }

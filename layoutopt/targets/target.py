@@ -43,6 +43,7 @@ class Target:
     forbidden: frozenset[str] = frozenset()
     last_axis: frozenset[str] = frozenset()
     types: frozenset[str] = frozenset()
+    keep_float: frozenset[str] = frozenset()
     max_rank: int | None = None
     max_opset: int | None = None
     move_batch_axis: bool = True
@@ -57,6 +58,7 @@ class Target:
     sites: Mapping[str, bool] = field(default_factory=dict, hash=False)
     costs: Mapping[str, Any] = field(default_factory=dict, hash=False)
     cycles: Mapping[str, float] = field(default_factory=dict, hash=False)
+    bits: Mapping[str, int] = field(default_factory=dict, hash=False)
     base: str = field(default="onnx", compare=False)
     """The built-in that it started from, of which a saved profile holds only the differences."""
 
