@@ -14,6 +14,10 @@ class Settings:
     """The operators whose weights may have a scale for each channel."""
     in_float: tuple[str, ...] = ()
     """The operators that have no good kernel on integers."""
+    narrow_gains: tuple[str, ...] = ()
+    """The norms whose gain has 8 bits even beside activations of 16."""
+    shielded: tuple[str, ...] = ()
+    """The operators on which the compiler fails if they run in float, right before a QuantizeLinear."""
     fixed_ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     """Of an operator's result, where its kernel of 16 bits knows only one."""
 

@@ -12,12 +12,12 @@ from layoutopt.engine.proofs import scalar_of
 from layoutopt.graph.model import RESHAPES, Array, Node, Value
 from layoutopt.quantising import rounding
 from layoutopt.quantising.masks import MARGIN
-from layoutopt.quantising.roles import Roles
+from layoutopt.quantising.roles import NORMS, Roles
 from layoutopt.quantising.statistics import Channels, Feeds, Grid, Spread, observe
 from layoutopt.quantising.store import Store
 
 log = logging.getLogger(__name__)
-SIGNED = {4: ml_dtypes.int4, 8: np.int8, 16: np.int16}
+_SIGNED = {4: ml_dtypes.int4, 8: np.int8, 16: np.int16}
 _LARGEST_BIAS, _DEEPEST_COMPENSATION = 2**30, 4096
 
 
@@ -26,6 +26,7 @@ class Rounded(NamedTuple):
 
     name: str
     scales: Array
+    zero: Array
     bias: Array | None
     """Corrected for what the rounding adds to the mean of the result."""
 
@@ -58,12 +59,16 @@ class Calibrated:
     def is_bounded(self, part: Value | Node) -> bool:
         if isinstance(part, Value):
             return self.spreads[part].is_bounded and bool(self.spreads[part].counts.any() or part.is_constant)
-        return all(np.isfinite(self.store.array(value)).all() for value in part.inputs[1:] if value)
+        return all(np.isfinite(self.store.array(value)).all() for value in part.inputs[1:] if value and value.is_constant)
 
     def grid(self, value: Value, bits: int) -> Grid:
         if (key := (self.roles.root(value), bits)) not in self._grids:
             self._grids[key] = Grid.over(*self._range(*key), bits)
         return self._grids[key]
+
+    def signed_grid(self, value: Value) -> Grid:
+        low, high = self._range(self.roles.root(value), 16)
+        return Grid.signed(max(-low, high))
 
     def _range(self, root: Value, bits: int) -> tuple[float, float]:
         spread, maker, masks = self.spreads[root], root.producer, self.roles.masks
@@ -108,12 +113,13 @@ class Calibrated:
         errors, start = codes * scales[:, None] - rows, 0
         for node, axis, own in zip(nodes, axes, turned, strict=True):
             span = slice(start, start := start + len(own))
-            array = codes[span].reshape(own.shape).astype(np.int16).astype(SIGNED[bits])
+            zero = np.array(128, np.uint8) if bits == 8 and node.is_a(*NORMS) else np.zeros((), _SIGNED[bits])
+            array = (codes[span].reshape(own.shape) + int(zero)).astype(np.int16).astype(zero.dtype)
             array = array[0] if axis is None else np.moveaxis(array, 0, axis)
             array = array[..., 0, 0] if node in self.roles.tied.values() else array
             name = self.store.put(f"{node.result.name}_weight{bits}", np.ascontiguousarray(array))
             bias = self._corrected_bias(node, errors[span].reshape(own.shape), channels)
-            self._rounded[node, bits] = Rounded(name, scales[span].reshape(() if axis is None else -1), bias)
+            self._rounded[node, bits] = Rounded(name, scales[span].reshape(() if axis is None else -1), zero, bias)
 
     def _least_scales(self, node: Node, count: int) -> Array:
         """The bias has the product of both scales, and must fit 32 bits."""

@@ -58,7 +58,7 @@ def _link(maker: Node, roles: Roles) -> _Link:
         axis, weight_axis = layer.axis, proven(roles.layers[maker].axis)
         require(layer.result is maker.result)
     layers = list(_layers_behind(maker.result, Cut.singly(axis, length(maker.result, axis)), roles))
-    require(layers)
+    require(layers, {each.product for each in layers}.union([maker]).isdisjoint(roles.tied.values()))
     return _Link(maker, weight_axis, layers, Channels(layers[0].axis))
 
 

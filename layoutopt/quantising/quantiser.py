@@ -157,6 +157,7 @@ class Quantiser:
     def _widths(self, model: Calibrated, saved: Mapping[str, int]) -> dict[Part, int]:
         weights, activations = SCHEMES[self.scheme]
         widths: dict[Part, int] = dict.fromkeys(model.spreads, activations)
+        widths |= dict.fromkeys(model.roles.products, 8)
         for node, layer in model.roles.layers.items():
             is_narrow = layer.axis is not None and node not in model.roles.tied.values()
             widths[node] = activations if node.is_a(*NORMS) else weights if is_narrow else max(8, weights)

@@ -5,6 +5,7 @@ The number of trials is fixed, so the time grows only with the model. They go to
 
 import heapq
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -13,6 +14,7 @@ from typing import NamedTuple
 
 import onnx
 
+from layoutopt.algebra.sizes import sample
 from layoutopt.graph.model import Node, Value
 from layoutopt.quantising import writing
 from layoutopt.quantising.calibrated import Calibrated
@@ -21,6 +23,8 @@ from layoutopt.quantising.writing import FLOAT, Part, Widths
 
 log = logging.getLogger(__name__)
 _TRIALS, _LEAST_SHARE = 56, 0.01
+_ISLAND = 4
+"""A few nodes in float cost so many times their own cycles, for the conversions at their edges."""
 _WIDER = {4: 8, 8: 16, 16: FLOAT}
 _TIME = {8: 0.25, 16: 0.5, FLOAT: 1.0}
 """Roughly, over the time in float. Weights of 16 bits take as long as floats."""
@@ -75,7 +79,8 @@ class Search:
         for part, noise in self._noises():
             bits = self._start[part]
             while bits < FLOAT:
-                ranked.append((-noise / costs[part], _WIDER[bits], len(ranked), Step(part, _WIDER[bits])))
+                price = costs[part] * (_ISLAND if _WIDER[bits] == FLOAT else 1)
+                ranked.append((-noise / price, _WIDER[bits], len(ranked), Step(part, _WIDER[bits])))
                 noise, bits = noise / 4 ** (_WIDER[bits] - bits - 1), _WIDER[bits]
         return [step for *_, step in sorted(ranked)]
 
@@ -85,7 +90,7 @@ class Search:
         kinds, numbers = defaultdict[object, list[Part]](list), count(1)
         for part in own:
             maker = part.producer if isinstance(part, Value) and not part.is_constant else None
-            kinds[isinstance(part, Node), self._start[part], maker and maker.op_type].append(part)
+            kinds[part in self.model.roles.layers, isinstance(part, Node), self._start[part], maker and maker.op_type].append(part)
         groups: list[tuple[float, int, list[Part]]] = []
         singles: list[tuple[float, int, list[Part]]] = []
 
@@ -106,7 +111,7 @@ class Search:
 
     def _own_noise(self, part: Part) -> float:
         if isinstance(part, Node):
-            return 1
+            return math.prod(map(sample, part.operand(1).shape or ()))
         return self.model.spreads[part].noise_at(self.model.grid(part, self._start[part])) + 1e-30
 
     def _run(self, model: onnx.ModelProto, trials: int) -> Verdict:

@@ -49,6 +49,8 @@ class Roles:
         """For each node that can run on integers, the operands that it takes so. Weights and biases are apart."""
         self.layers = {node: layer for node in self.slots if (layer := self._layer(node))}
         self.slots |= {node: [0] for node in self.layers}
+        self.products = [node for node in self.slots if node.is_a("MatMul") and node.operand(1).varies]
+        """A matrix unit takes their second operand as its weight, so that has a width of its own."""
         self.tied = {gather: layer for gather, layer in self.tied.items() if layer in self.layers}
         self.bounds = {node: bound for node in self.slots if (bound := self._bound_behind(node))}
         """The Relu or Clip that a node's rounding does by itself."""

@@ -1,5 +1,6 @@
 """What the samples show of each tensor, and the integers that then stand for it."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -8,35 +9,38 @@ import numpy as np
 
 from layoutopt.graph.model import Array, Value
 from layoutopt.quantising.masks import MASKING
+from layoutopt.quantising.rounding import largest_code
 from layoutopt.quantising.store import Store
 
 Feeds = dict[str, Any]
 _BITS_DROPPED = 20
 """Of a float32. What is left numbers its bin: eight to each power of two."""
-_BINS, _LEAST_RANGE, _HEADROOM = 1 << (32 - _BITS_DROPPED), 1e-4, 2
+_BINS, _LEAST_RANGE = 1 << (32 - _BITS_DROPPED), 1e-4
+_LEAST_HEADROOM, _MOST_HEADROOM = 1.1, 2
 _MOST_COUNTED = 1 << 16
 
 
 class Grid(NamedTuple):
-    """`value = (code - zero) * scale`, for unsigned codes."""
+    """`value = (code - zero) * scale`"""
 
     scale: float
     zero: int
-    bits: int
+    dtype: str
 
     @staticmethod
     def over(low: float, high: float, bits: int) -> "Grid":
         """Zero is always among its values."""
         low, high = min(low, 0), max(high, 0, min(low, 0) + _LEAST_RANGE)
         scale = (high - low) / (2**bits - 1)
-        return Grid(float(np.float32(scale)), round(-low / scale), bits)
+        return Grid(float(np.float32(scale)), round(-low / scale), f"uint{bits}")
 
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return np.dtype(f"uint{self.bits}")
+    @staticmethod
+    def signed(size: float) -> "Grid":
+        return Grid(float(np.float32(max(size, _LEAST_RANGE) / largest_code(16))), 0, "int16")
 
     def codes(self, numbers: Array) -> Array:
-        exact = np.clip(numbers.astype(np.float64) / self.scale + self.zero, 0, 2**self.bits - 1)
+        limits = np.iinfo(self.dtype)
+        exact = np.clip(numbers.astype(np.float64) / self.scale + self.zero, limits.min, limits.max)
         return np.asarray(np.rint(exact), self.dtype)
 
 
@@ -47,12 +51,15 @@ class Spread:
     is_masked: bool = False
     low: float = 0
     high: float = 0
+    narrowest: float = math.inf
+    """The least range that one sample had."""
     counts: Array = field(default_factory=lambda: np.zeros(_BINS))
 
     def add(self, numbers: Array) -> None:
         numbers = numbers[numbers > MASKING] if self.is_masked else numbers.ravel()
-        self.low = float(np.minimum(self.low, numbers.min(initial=0)))  # a NaN stays
-        self.high = float(np.maximum(self.high, numbers.max(initial=0)))
+        low, high = float(numbers.min(initial=0)), float(numbers.max(initial=0))
+        self.low, self.high = float(np.minimum(self.low, low)), float(np.maximum(self.high, high))  # a NaN stays
+        self.narrowest = min(self.narrowest, high - low)
         # The bulk is sampled. The tails are counted whole, as they decide what clipping costs.
         step, edge = numbers.size // _MOST_COUNTED | 1, max(-self.low, self.high) / 8
         bulk, tails = numbers[::step], numbers[np.abs(numbers) > edge] if step > 1 else numbers[:0]
@@ -67,7 +74,9 @@ class Spread:
         if self.low % 1 == self.high % 1 == 0:  # as for flags, which then stay exact
             return self.low, self.high
         if bits > 8:
-            return self.low * _HEADROOM, self.high * _HEADROOM
+            unsteadiness = (self.high - self.low) / max(self.narrowest, _LEAST_RANGE)
+            headroom = min(_LEAST_HEADROOM * max(unsteadiness, 1) ** 2, _MOST_HEADROOM)
+            return self.low * headroom, self.high * headroom
         (middles, counts), shares = self._histogram(), np.geomspace(1, 0.2, 12)
         lows, highs = (side.reshape(-1, 1) for side in np.meshgrid(self.low * shares, self.high * shares))
         errors = (middles - np.clip(middles, lows, highs)) ** 2 + (middles != 0) * ((highs - lows) / 255) ** 2 / 12

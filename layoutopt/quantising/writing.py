@@ -8,7 +8,8 @@ import onnx
 from onnx import helper
 
 from layoutopt.graph.model import Node, Value
-from layoutopt.quantising.calibrated import SIGNED, Calibrated, Rounded
+from layoutopt.quantising.calibrated import Calibrated, Rounded
+from layoutopt.quantising.roles import NORMS
 from layoutopt.quantising.statistics import Grid
 
 FLOAT = 32
@@ -16,6 +17,8 @@ Part: TypeAlias = Value | Node
 """What has a width: a tensor, or a layer for its weight."""
 Widths: TypeAlias = Mapping[Part, int]
 _FIRST_OPSET_WITH_ALL_WIDTHS = 21
+_REQUANTISED = ("Conv", "ConvTranspose", "Gemm")
+"""onnxruntime quantises the weight of one that stands right between a DequantizeLinear and a QuantizeLinear."""
 
 
 def levels_of(model: Calibrated, widths: Widths) -> dict[Node, int]:
@@ -62,24 +65,31 @@ class _Writer:
         return name if name in self.store else self.store.put(name, np.asarray(make()))
 
     def parameters(self, value: Value, grid: Grid) -> list[str]:
-        name = f"{self.roles.root(value).name}_{grid.bits}"
+        name = f"{self.roles.root(value).name}_{grid.dtype}"
         scale = self.constant(f"{name}_scale", lambda: np.float32(grid.scale))
-        return [scale, self.constant(f"{name}_zero", lambda: grid.dtype.type(grid.zero))]
+        return [scale, self.constant(f"{name}_zero", lambda: np.array(grid.zero, grid.dtype))]
 
     def rounded(self, value: Value, source: str, bits: int, result: str = "") -> str:
         """`source` holds the value in some other width."""
-        grid = self.model.grid(value, bits)
-        parameters, codes = self.parameters(value, grid), f"{value.name}_codes{bits}"
+        return self._on_grid(value, source, self.model.grid(value, bits), value.name, result)
+
+    def factor(self, product: Node, source: str, bits: int) -> str:
+        value = product.operand(1)
+        grid = self.model.grid(value, bits) if bits == 8 else self.model.signed_grid(value)
+        return self._on_grid(value, source, grid, f"{product.result.name}_factor")
+
+    def _on_grid(self, value: Value, source: str, grid: Grid, name: str, result: str = "") -> str:
+        parameters, codes = self.parameters(value, grid), f"{name}_{grid.dtype}"
         if value.is_constant:
             self.constant(codes, lambda: grid.codes(self.store.array(value)))
         else:
             self.add("QuantizeLinear", [source, *parameters], codes)
-        return self.add("DequantizeLinear", [codes, *parameters], result or f"{value.name}_in{bits}")
+        return self.add("DequantizeLinear", [codes, *parameters], result or f"{codes}_real")
 
-    def weight(self, node: Node, weight: Rounded, bits: int) -> str:
+    def weight(self, node: Node, weight: Rounded) -> str:
         codes, axis = weight.name, self.roles.layers[node].axis
         scales = self.constant(f"{codes}_scale", lambda: weight.scales)
-        zeros = self.constant(f"{codes}_zero", lambda: np.zeros(weight.scales.shape, SIGNED[bits]))
+        zeros = self.constant(f"{codes}_zero", lambda: np.full(weight.scales.shape, weight.zero))
         if node in self.roles.tied.values():
             shape = self.constant(f"{codes}_shape", lambda: np.array(node.operand(1).shape, np.int64))
             codes = self.add("Reshape", [codes, shape], f"{codes}_as_kernel")
@@ -95,8 +105,10 @@ def simulated(model: Calibrated, widths: Widths, parts: Collection[Part]) -> onn
     for node in model.store.protos:
         proto = writer.copy(node)
         proto.input[:] = [names.get(name, name) for name in proto.input]
-        if node in parts:
-            proto.input[1] = writer.weight(node, weight := model.rounded(node, widths[node]), widths[node])
+        if node in parts and node not in model.roles.layers:
+            proto.input[1] = writer.factor(node, proto.input[1], widths[node])
+        elif node in parts:
+            proto.input[1] = writer.weight(node, weight := model.rounded(node, widths[node]))
             if weight.bias is not None:
                 proto.input[2] = writer.constant(f"{weight.name}_bias", lambda weight=weight: weight.bias)
         writer.nodes.append(proto)
@@ -135,12 +147,10 @@ class _Final(_Writer):
                 proto.input[slot] = self._read(value, level if slot in slots else FLOAT)
         if level < FLOAT and node in self.roles.layers:
             self._round_weights(node, proto, level)
-        elif (
-            level == FLOAT and node.is_a("Conv", "ConvTranspose", "Gemm") and self._comes_from_integers(node.operand())
-        ):
-            # onnxruntime quantises the weight of a layer that stands right between the two kinds of node.
-            lowest = self.constant("lowest_float", lambda: np.finfo(np.float32).min)
-            proto.input[0] = self.add("Max", [proto.input[0], lowest], f"{node.result.name}_operand")
+        elif 8 < level < FLOAT and node in self._widths:
+            proto.input[1] = self.factor(node, proto.input[1], self._widths[node])
+        elif level == FLOAT and node.is_a(*_REQUANTISED) and self._comes_from_integers(node.operand()):
+            proto.input[0] = self._shielded(proto.input[0], f"{node.result.name}_operand")
         self.nodes.append(proto)
         for slot, value in enumerate(self.roles.results(node) if level < FLOAT else ()):
             is_exported = value in self.roles.index.exported
@@ -151,16 +161,29 @@ class _Final(_Writer):
         names = self._names.setdefault(value, {FLOAT: value.name})
         source = next(iter(names.values()))
         if bits < FLOAT and bits not in names:
+            if source == value.name and self._needs_a_shield(value):
+                source = self._shielded(source, f"{value.name}_for{bits}")
             names[bits] = self.rounded(value, source, bits)
         return names.get(bits, source)
+
+    def _needs_a_shield(self, value: Value) -> bool:
+        """A provider takes the rounding of an input for itself, and then lacks the floats for their other readers."""
+        if value.producer:
+            return value.producer.is_a(*self.roles.settings.shielded) and self._levels[value.producer] == FLOAT
+        return value.varies and len({self._levels.get(node, FLOAT) for node in self.roles.index.readers[value]}) > 1
+
+    def _shielded(self, source: str, result: str) -> str:
+        """The same values, from a node that no runtime removes."""
+        return self.add("Max", [source, self.constant("minus_infinity", lambda: np.float32(-np.inf))], result)
 
     def _comes_from_integers(self, value: Value) -> bool:
         return any(next(iter(self._names.get(each, [FLOAT]))) < FLOAT for each in (value, self.roles.root(value)))
 
     def _round_weights(self, node: Node, proto: onnx.NodeProto, level: int) -> None:
-        bits = self._widths[node]
+        bits = level if node.is_a(*NORMS) else self._widths[node]
+        bits = 8 if node.is_a(*self.roles.settings.narrow_gains) else bits
         weight = self.model.rounded(node, bits)
-        proto.input[1] = self.weight(node, weight, bits)
+        proto.input[1] = self.weight(node, weight)
         if (bias := weight.bias) is not None:
             scales, name = (
                 weight.scales * np.float32(self.model.grid(node.operand(), level).scale),
@@ -179,7 +202,7 @@ class _Final(_Writer):
         weight = self.model.rounded(layer, bits)
         unit = [
             self.constant("unit_scale", lambda: np.float32(1)),
-            self.constant(f"zero{bits}", lambda: SIGNED[bits](0)),
+            self.constant(f"zero{bits}", lambda: weight.zero),
         ]
         rows = self.add(
             "Gather", [self.add("DequantizeLinear", [weight.name, *unit], f"{name}_table"), at], f"{name}_rows"
