@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 @click.argument("output")
 @click.option("--on", metavar="CHIP", required=True, help="The chip to compile for.")
 @data_option
+@click.option("--calibration", metavar="FILE.npz|FOLDER", help="Have the vendor's compiler quantise, on these samples.")
 @click.option("--min-snr", type=float, metavar="DB", help="Write nothing below this signal to noise (default 10).")
 @click.option("--no-verify", is_flag=True, help="Do not compare the chip's values with onnxruntime's.")
 @click.option("--force", is_flag=True, help="Allow writing over an input, or over a model that is not compiled.")

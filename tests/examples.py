@@ -43,7 +43,7 @@ class Example:
 
     def target(self, law):
         """With no other form on that has a switch."""
-        forms = {name: name == law.form.name for name in SWITCHES}
+        forms = {name: name in (law.form.name, "free_layouts") for name in SWITCHES}
         limits = {key: int(value) for key, value in self.settings.items() if key.startswith("max_")}
         forbidden = self.settings["forbid"].split(",") if "forbid" in self.settings else []
         for entry in filter(None, self.settings.get("refuse", "").split(",")):

@@ -68,6 +68,7 @@ RMS = "p = Pow(x, 2.0)  m = ReduceMean(p, [-1])  e = Add(m, 1e-6)  s = Sqrt(e)  
         'x[1,4,8,8]: y = Pad<mode="edge">(x, [0,0,1,1,0,0,1,1])  z = Pad(x, [0,0,0,0,0,0,1,2], 3.0)',
         "x[1,4,7,7]: y = AveragePool<kernel_shape=[2,2], strides=[2,2], ceil_mode=1>(x)",
         'x[1,2,60,90]: y = Resize(x, "", "", [1,2,14,27])  z = Resize(x, "", [1.0,1.0,0.5,0.5])',
+        "x[1,40,64] W[16,8]: s = Relu(x)  r = Reshape(s, [1,40,4,16])  p = MatMul(r, W)  y = Reshape(p, [1,40,32])",
         "i:int64[300]: y = Mod(i, 80)  z = Mod(i, -7)  w = Cast<to=9>(i)",
     ],
 )

@@ -22,6 +22,7 @@ from layoutopt.search.agreement import is_quantised
 from layoutopt.search.arena import arena_for
 from layoutopt.search.effort import Effort
 from layoutopt.search.readings import reading_of
+from layoutopt.targets.forms import FREE_LAYOUTS
 from layoutopt.targets.target import UNCHANGED, Target
 
 log = logging.getLogger(__name__)
@@ -60,6 +61,8 @@ def _check(source: Source, options: Options, outcome: Outcome, bench: Bench) -> 
     if flaw := wrong_beside(first.entrant, old) or dear_beside(first.entrant, old):
         bench.effort = Effort(bench.effort.seconds)
         results = Retreat(source, pipeline.read_graph(source, unchanged), first, old, bench).search()
+    elif not first.entrant.works:
+        results += _with_other_layouts(source, options, bench)
     if bench.samples and not is_quantised(source):
         bench.effort = Effort(bench.effort.seconds)
         results, fault = _with_a_repair(results, bench)
@@ -89,6 +92,14 @@ def _check(source: Source, options: Options, outcome: Outcome, bench: Bench) -> 
 def _candidate(name: str, source: Source, options: Options, outcome: Outcome, bench: Bench) -> Candidate:
     draft = draft_of(source, options, outcome)
     return Candidate(options, outcome, draft, bench.run(name, draft))
+
+
+def _with_other_layouts(source: Source, options: Options, bench: Bench) -> list[Candidate]:
+    """A compiler that fails on the original too has often tripped over a chain of Reshapes and Transposes."""
+    switch = {FREE_LAYOUTS.name: not options.target.uses(FREE_LAYOUTS.name)}
+    other = replace(options, target=Target.load(options.target, forms=switch))
+    candidate = _candidate(RESULT, source, other, pipeline.run(source, other), bench)
+    return [candidate] if candidate.entrant.works else []
 
 
 def _breaks_limits(source: Source, original: Candidate, target: Target) -> bool:

@@ -9,6 +9,7 @@ from layoutopt.engine import Array, Form, Match, Op, Replacement, Sketch, Value,
 from layoutopt.engine.proofs import is_finite, proven, rank, require, scalar_of
 from layoutopt.laws.channels import channel_axis, scale_and_shift
 from layoutopt.laws.fusion import is_in_a_group_norm
+from layoutopt.laws.gelu import ends_a_gelu
 from layoutopt.laws.linear import linear_from
 from layoutopt.laws.ranges import fits_halves, keeps_its_precision
 from layoutopt.rules.signature import NotProvenError
@@ -23,7 +24,7 @@ def _affine(m: Match) -> tuple[Value, int, Array, Array, Value]:
     require(not m.root.is_a("Mul") or not all(value and value.varies for value in m.root.inputs))
     axis = channel_axis(result, m.index)
     x, gain, shift = scale_and_shift(m.root, axis)
-    require(x.dtype == TensorProto.FLOAT, not is_in_a_group_norm(m.root))
+    require(x.dtype == TensorProto.FLOAT, not is_in_a_group_norm(m.root), not ends_a_gelu(m.root))
     require(axis < rank(x) - 1 or not (x.producer and x.producer.is_a("Div")))  # it may end a norm, which is fused
     with suppress(NotProvenError):
         adder = proven(m.index.only_reader(result))

@@ -30,6 +30,15 @@ def grouped_queries(m: Match, op: Sketch) -> Value:
     return op.reshape(op.MatMul(grouped, op.repeat(steps, {keys: shared})[m.keys]), fixed_shape(m.root.result))
 
 
+@law(grouped_queries.form, Op("MatMul", "queries", "keys"), "q[2,3,4,5] k[2,1,5,6]: y = MatMul(q, k)")
+def one_key_for_all(m: Match, op: Sketch) -> Value:
+    require(rank(m.queries) == rank(m.keys) == 4, m.keys.varies)
+    batch, heads, rows, depth = fixed_shape(m.queries)
+    require(heads > 1, fixed_shape(m.keys)[:2] == (batch, 1))
+    grouped = op.reshape(m.queries, (batch, 1, heads * rows, depth))
+    return op.reshape(op.MatMul(grouped, m.keys), fixed_shape(m.root.result))
+
+
 def _scales(value: Value) -> bool:
     node = proven(value.producer)
     return node.is_a("Mul", "Div") and node.operand(1).is_constant and node.operand(1).shape in ((), (1,))

@@ -94,6 +94,34 @@ def merged_branches(m: Match, op: Sketch) -> Value:
     return op.Conv(x, weight, bias, group=groups, strides=list(strides), pads=pads)
 
 
+@law(
+    merged_branches.form,
+    Op("Add", "a", "b"),
+    "x[3,4] A[5,4] B[5] C[4,5]: p = Gemm<transB=1>(x, A, B)  q = MatMul(x, C)  y = Add(p, q)",
+    "x[3,2] A[5,2] B[5] C[2,5] H[2]: n = BatchNormalization(x, H, H, H, [1.0,2.0])  p = Gemm<transB=1>(n, A, B)"
+    "  q = MatMul(x, C)  y = Add(p, q)",
+)
+def summed_layers(m: Match, op: Sketch) -> Value:
+    layers = [linear_behind(value, m.index) for value in (m.a, m.b)]
+    require(m.a.shape == m.b.shape, not any(layer.kernel for layer in layers), m.a.dtype == TensorProto.FLOAT)
+    sources, gains, shifts = zip(*(_before_its_norm(layer.x, m.index) for layer in layers), strict=True)
+    (x,) = set(sources)
+    bias = sum(layer.biases() + layer.dense() @ shift for layer, shift in zip(layers, shifts, strict=True))
+    weight = op.table(
+        (layers[0].width, length(x, -1)), lambda: layers[0].dense() * gains[0] + layers[1].dense() * gains[1]
+    )
+    op.require_later(lambda: fits_halves(weight.array(), np.asarray(bias)))
+    return layers[0].with_dense(op, x, weight, op.operand(bias, m.a.dtype))
+
+
+def _before_its_norm(value: Value, index: Index) -> tuple[Value, Array, Array]:
+    """Its source, with a gain and a shift for each feature."""
+    node = value.producer
+    if node and node.is_a("BatchNormalization") and rank(value) == 2 and index.only_reader(value):
+        return scale_and_shift(node, 1)
+    return value, np.ones(length(value, -1)), np.zeros(length(value, -1))
+
+
 def _branches(value: Value, index: Index, steps: int) -> Iterator[_Branch]:
     """The terms of the value: each is a gain per channel times a Conv or a tensor, plus a shift."""
     node, one = value.producer, np.ones(length(value, 1))

@@ -9,8 +9,10 @@ from layoutopt.engine.proofs import proven, require, scalar_of
 from layoutopt.graph.dtypes import NPU_FLOATS
 from layoutopt.graph.index import Index
 from layoutopt.laws.activations import multiple_of
+from layoutopt.laws.lowering import lowering
 
 _FIRST_OPSET, _HALF = 20, TensorProto.FLOAT16
+_CUBIC, _SLOPE = 0.044715, math.sqrt(2 / math.pi)
 
 
 @law(
@@ -38,17 +40,41 @@ def gelu(m: Match, op: Sketch) -> Replacement:
 def tanh_gelu(m: Match, op: Sketch) -> Replacement:
     power, precision = proven(m.cube.producer), 1e-3 if m.x.dtype == _HALF else 1e-5
     require(power.is_a("Pow") and power.input(0) is m.x and scalar_of(power.input(1)) == 3, m.x.dtype in NPU_FLOATS)
-    for factor, wanted in ((m.inner, 0.044715), (m.outer, math.sqrt(2 / math.pi))):
+    for factor, wanted in ((m.inner, _CUBIC), (m.outer, _SLOPE)):
         require(math.isclose(proven(scalar_of(factor)), wanted, rel_tol=precision))
     result, scale = multiple_of(m.x, m.root.result, (0.5, 0.5), m.index)
     y = op.Gelu(m.x, approximate="tanh")
     return {result: y if scale == 1 else op.Mul(y, scale)}
 
 
+@lowering(
+    "gelu_formula",
+    "its formula, in the spelling that compilers fuse",
+    Op("Gelu", "x"),
+    "forbid=Gelu opset=20 x[2,3]: y = Gelu(x)",
+    'forbid=Gelu opset=20 x[2,3]: y = Gelu<approximate="tanh">(x)',
+)
+def gelu_formula(m: Match, op: Sketch) -> Value:
+    require(m.limits.support.highest_rank(m.root) is None or m.limits.support.beyond_the_opset(m.root))
+    if m.setting("approximate") != "tanh":
+        return _formula(m.x, op)
+    inner = op.Add(m.x, op.Mul(op.Pow(m.x, op.operand(3.0, m.x.dtype)), _CUBIC))
+    return op.Mul(op.Mul(m.x, 0.5), op.Add(op.Tanh(op.Mul(inner, _SLOPE)), 1))
+
+
 def _spelled(x: Value, op: Sketch) -> Value:
-    if op.opset >= _FIRST_OPSET:
-        return op.Gelu(x)
+    return op.Gelu(x) if op.opset >= _FIRST_OPSET else _formula(x, op)
+
+
+def _formula(x: Value, op: Sketch) -> Value:
     return op.Mul(op.Mul(x, op.Add(op.Erf(op.Div(x, math.sqrt(2))), 1)), 0.5)
+
+
+def ends_a_gelu(node: Node) -> bool:
+    """Whether it is the last product of the formula, without which no compiler fuses that."""
+    products = [node, *filter(None, (value.producer for value in node.inputs if value))]
+    sums = [value.producer for each in products if each.is_a("Mul") for value in each.inputs if value]
+    return any(each and each.is_a("Add") and each.fed_by("Erf") for each in sums)
 
 
 def is_usual_gelu(erf: Node, index: Index) -> bool:

@@ -19,7 +19,7 @@ from layoutopt.passes.runner import Fact, Pass, Work, until_stable
 from layoutopt.passes.wrappers import wrap
 from layoutopt.rebuilding import UnspellableError, rebuild
 from layoutopt.rules.registry import is_passable
-from layoutopt.targets.forms import BY_CYCLES, COMPOSITES, LAYOUT_LAWS
+from layoutopt.targets.forms import BY_CYCLES, COMPOSITES, FREE_LAYOUTS, LAYOUT_LAWS
 
 log = logging.getLogger(__name__)
 MAX_ROUNDS = 24
@@ -30,7 +30,7 @@ def choose_with_groups(work: Work) -> bool:
     options, composites = work.options, []
     if options.survey:
         work.tally.offered.update(group.form.name for group in COMPOSITES if find_composites(work.index, [group]))
-    if options.strategy == "optimal":
+    if options.strategy == "optimal" and options.target.uses(FREE_LAYOUTS.name):
         composites = find_composites(work.index, [each for each in COMPOSITES if options.target.uses(each.form.name)])
     if not composites:
         return False
@@ -55,15 +55,17 @@ def cancel_as_the_runtime_does(work: Work) -> bool:
     options = work.options
     if not (options.target.own_wrappers and options.target.optimise and options.strategy == "optimal"):
         return False
-    pinned = {
-        node for node in work.graph.main.all_nodes() if not (is_passable(node) or _reads_a_turned_weight(node))
-    } | _fused(work)
+    pinned = _not_passable(work) | _fused(work)
     plan = choose(Network(work.graph, options.target, options.rules, pinned, is_wary=True), options.strategy)
     if plan.gain <= 0 or work.rounds == MAX_ROUNDS:
         return False
     with suppress(UnspellableError):
         return _adopt(plan, rebuild(plan), work)
     return False
+
+
+def _not_passable(work: Work) -> set[Node]:
+    return {node for node in work.graph.main.all_nodes() if not (is_passable(node) or _reads_a_turned_weight(node))}
 
 
 def _reads_a_turned_weight(node: Node) -> bool:
@@ -82,7 +84,10 @@ def _fused(work: Work) -> set[Node]:
 
 def plan_for(work: Work, is_wary: bool = False) -> Plan:
     options = work.options
-    return choose(Network(work.graph, options.target, options.rules, _fused(work), is_wary), options.strategy)
+    pinned = _fused(work)
+    if not options.target.uses(FREE_LAYOUTS.name):
+        pinned |= _not_passable(work)
+    return choose(Network(work.graph, options.target, options.rules, pinned, is_wary), options.strategy)
 
 
 def replan(work: Work) -> None:

@@ -12,6 +12,8 @@ class Job(NamedTuple):
     output: Path
     """In a folder that all jobs share. Whatever is left there goes to the user, under the same name."""
     feeds: list[dict[str, Any]]
+    calibration: Sequence[dict[str, Any]] = ()
+    """Samples for a compiler that `QUANTISES`."""
 
 
 class Built(NamedTuple):
@@ -30,6 +32,7 @@ class Build(NamedTuple):
 
 class Compiler(Protocol):
     SUFFIX: str
+    QUANTISES: bool
 
     def build(self, detail: str, jobs: Sequence[Job]) -> Build:
         """Runs in a child process, whose working directory may be littered. `detail` follows the runtime's colon."""

@@ -48,30 +48,47 @@ def compile(
     *,
     on: str,
     input_data: SampleSet | None = None,
+    calibration: SampleSet | None = None,
     verify: bool = True,
     min_snr: float | None = None,
     force: bool = False,
 ) -> Compilation:
     """Compile a model for the chip `on`, and write it to `output`.
 
-    For a list of models `output` is a folder, in which they keep their names and share their weights. Raises
-    AccuracyError, and writes nothing, if an output has less than `min_snr` dB in the chip's arithmetic.
+    With `calibration`, a vendor's own quantiser runs on those samples. For a list of models `output` is a folder,
+    in which they keep their names and share their weights.
+
+    Raises AccuracyError, and writes nothing, if an output has less than `min_snr` dB in the chip's arithmetic.
     """
     runtime, compiler = find_compiler(on)
     least = _LEAST_DB if min_snr is None else min_snr
     if not isinstance(least, Real) or math.isnan(least):
         raise UsageError(f"--min-snr is {min_snr!r}; give a number of dB")
     given: Sequence[Any] = models if isinstance(models, list | tuple) else [models]
-    loaded = [_load(model, number, runtime, other_inputs(None, input_data)) for number, model in enumerate(given, 1)]
+    loaded = [
+        _load(model, number, runtime, other_inputs(None, input_data, calibration))
+        for number, model in enumerate(given, 1)
+    ]
     sources, notes = [model.source for model in loaded], list[str]()
     folder, names = _destination(loaded, output, compiler.SUFFIX, force)
-    data = _samples_for(sources, input_data)
+    if calibration is not None and not compiler.QUANTISES:
+        raise UsageError(f"{runtime.name} takes a model that is quantised already; pass --calibration to `optimize`")
+    tuning = _samples_for(sources, calibration, None) if calibration is not None else [[] for _ in sources]
+    data = _samples_for(sources, input_data, _MOST_SAMPLES)
+    if input_data is None and calibration is not None:
+        data = [own[-_MOST_SAMPLES:] for own in tuning]
+        notes.append("the values were checked on samples that also calibrated; pass others with --input-data")
     samples = [_answers(model, own, notes) if verify else [] for model, own in zip(loaded, data, strict=True)]
     with files.scratch_folder() as scratch:
         (results := scratch / "results").mkdir()
         jobs = [
-            Job(_staged(source, scratch / f"{k}.onnx"), results / name, [run.feeds for run in runs])
-            for k, (source, name, runs) in enumerate(zip(sources, names, samples, strict=True))
+            Job(
+                _staged(source, scratch / f"{k}.onnx"),
+                results / name,
+                [run.feeds for run in runs],
+                [each.turned_data(source.proto) for each in own],
+            )
+            for k, (source, name, runs, own) in enumerate(zip(sources, names, samples, tuning, strict=True))
         ]
         build = _build(runtime, compiler, jobs, scratch, loaded)
         compiled = [
@@ -130,7 +147,7 @@ def _is_a_plain_model(path: Path) -> bool:
         return False
 
 
-def _samples_for(sources: Sequence[Source], data: SampleSet | None) -> list[list[Interface]]:
+def _samples_for(sources: Sequence[Source], data: SampleSet | None, most: int | None) -> list[list[Interface]]:
     """Each model takes the first few samples that fit it. One that fits none is an error."""
     shares: list[list[Interface]] = [[] for _ in sources]
     for title, sample in () if data is None else one_or_many(sources[0].proto, data)():
@@ -140,7 +157,7 @@ def _samples_for(sources: Sequence[Source], data: SampleSet | None) -> list[list
                 share.append(describe(source.proto, input_data=sample))
             except UsageError as error:
                 errors.append(f"{title}: {error}" if title else str(error))
-            del share[_MOST_SAMPLES:]
+            share[:] = share[:most]
         if len(errors) == len(sources):
             raise UsageError(errors[0])
     return [share or [Interface()] for share in shares]

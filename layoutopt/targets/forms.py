@@ -24,7 +24,10 @@ def _defined_in(package: ModuleType, kind: type[Kind]) -> list[Kind]:
 LAYOUT_LAWS = _defined_in(laws, LayoutLaw)
 COMPOSITES = _defined_in(laws, Composite)
 LAWS = _defined_in(laws, Law)
-BY_CYCLES = Form("layouts_by_cycles", "new layouts only where the profile's `[cycles]` expect no loss")
+BY_CYCLES = Form("layouts_by_cycles", "new layouts only where the chip's cost expects no loss")
+FREE_LAYOUTS = Form(
+    "free_layouts", "new layouts for any operator, and not only for pointwise ones, Slices and the like"
+)
 NEWER_OPSET = Form("newer_opset", "a higher opset, where that has one operator for a formula", default=False)
 FORMS: dict[str, Form] = {
     form.name: form
@@ -33,6 +36,7 @@ FORMS: dict[str, Form] = {
         *(law.form for law in LAWS),
         *(hazard.form for hazard in HAZARDS),
         BY_CYCLES,
+        FREE_LAYOUTS,
         NEWER_OPSET,
     ]
     if form

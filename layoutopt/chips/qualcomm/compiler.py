@@ -11,7 +11,7 @@ from layoutopt.runtimes.kinds.onnxruntime import session_options
 from layoutopt.runtimes.protocol import Offload
 from layoutopt.runtimes.telemetry import import_onnxruntime
 
-SUFFIX = ".onnx"
+SUFFIX, QUANTISES = ".onnx", False
 _LOADING = """\
 import onnxruntime_qnn as qnn, onnxruntime as ort
 ort.register_execution_provider_library(qnn.get_ep_name(), qnn.get_library_path())

@@ -13,7 +13,7 @@ from layoutopt.rules.schemas import schema_of
 
 _UNFIT = (
     *("Softplus", "ReduceLogSumExp", "ReduceLogSum", "ReduceL2", "MeanVarianceNormalization", "Gemm"),  # overflow
-    "LogSoftmax",  # has a lowering of its own
+    *("LogSoftmax", "Gelu"),  # have a lowering of their own
     *("Bernoulli", "Range", "SequenceMap"),  # draw, loop or read sequences
 )
 # Their bodies square the data, so they are the last resort of a target that lacks the operator on the right.
@@ -41,7 +41,6 @@ FUNCTIONS = sorted(
     "forbid=Softsign,Shrink opset=13 x[2,3]: s = Softsign(x)  y = Shrink<lambd=0.25>(s)",
     "forbid=ReduceL1 opset=13 x[2,3,4]: y = ReduceL1(x, [1])",
     "forbid=LayerNormalization x[2,3,4] G[4] B[4]: y = LayerNormalization(x, G, B)",
-    "forbid=Gelu opset=20 x[2,3]: y = Gelu(x)",
 )
 def function_body(m: Match, op: Sketch) -> Replacement:
     support, safer = m.limits.support, _NORMS.get(m.root.op_type)

@@ -1,12 +1,13 @@
-"""Operators whose kernel is right only on some numbers, behind nodes that keep the others away."""
+"""Operators whose kernel is right only on some numbers, behind nodes that keep the others away; and spellings
+that step around a compiler's own faults."""
 
 import math
 
 import numpy as np
 from onnx import TensorProto
 
-from layoutopt.engine import Constant, Form, Match, Op, Sketch, Stage, Value, law
-from layoutopt.engine.proofs import length, proven, rank, require, scalar_of
+from layoutopt.engine import RESHAPES, Constant, Form, Match, Op, Sketch, Stage, Value, law
+from layoutopt.engine.proofs import fixed_shape, length, proven, rank, require, scalar_of
 from layoutopt.graph.dtypes import FLOATS, INDICES, NPU_FLOATS
 from layoutopt.laws.lowering import lowering
 
@@ -93,3 +94,21 @@ def pads_apart(m: Match, op: Sketch) -> Value:
     last = np.zeros_like(pads)
     last[1, -1] = pads[1, -1]
     return op.like(m.root, op.like(m.root, m.x, op.operand((pads - last).ravel())), op.operand(last.ravel()))
+
+
+@law(
+    Form(
+        "batched_weight",
+        "a weight with a batch axis, for a linear layer on each group of a token's features",
+        default=False,
+        keeps_in_range=True,
+    ),
+    Op(RESHAPES, Op("MatMul", Op(RESHAPES, "whole", ..., name="x"), Constant("w"), name="product"), ...),
+    "x[1,3,8] W[4,5]: r = Reshape(x, [1,3,2,4])  p = MatMul(r, W)  y = Reshape(p, [1,3,10])",
+    stage=Stage.SPELL,
+)
+def batched_weight(m: Match, op: Sketch) -> Value:
+    """A compiler takes the two Reshapes for a pair that cancels, and then fails on the matrix."""
+    old, new = fixed_shape(m.whole), fixed_shape(m.root.result)
+    require(rank(m.w) == 2, old, new, old[-1:] != fixed_shape(m.x)[-1:], math.prod(old[:-1]) == math.prod(new[:-1]))
+    return op.reshape(op.MatMul(m.x, op.reshape(m.w, (1, *fixed_shape(m.w)))), new)

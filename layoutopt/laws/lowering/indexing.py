@@ -3,8 +3,9 @@
 import numpy as np
 from onnx import TensorProto
 
-from layoutopt.engine import Match, Op, Replacement, Sketch, Value
+from layoutopt.engine import Match, Op, Replacement, Sketch, Stage, Value
 from layoutopt.engine.proofs import fixed_shape, length, rank, require
+from layoutopt.graph.dtypes import NPU_FLOATS
 from layoutopt.laws.lowering import lowering
 
 _MOST_COPIES = 256
@@ -97,3 +98,29 @@ def flat_gather(m: Match, op: Sketch) -> Value:
 def flags_as_numbers(m: Match, op: Sketch) -> Value:
     require(m.x.dtype == TensorProto.BOOL, all(fixed_shape(m.x)), m.root.result.shape is not None)
     return op.Greater(op.like(m.root, op.cast(m.x, TensorProto.FLOAT)), 0.5)
+
+
+@lowering(
+    "axis_from_the_front",
+    "the same operator, with its axis counted from the front",
+    Op("GatherElements", "x", "at"),
+    "refuse=GatherElements.axis x[2,3]: y = GatherElements<axis=-2>(x, [[0,1,1],[-1,1,0]])",
+)
+def axis_from_the_front(m: Match, op: Sketch) -> Value:
+    require(m.setting("axis") < 0)
+    return op.GatherElements(m.x, m.at, axis=m.setting("axis") + rank(m.x))
+
+
+@lowering(
+    "times_ones",
+    "a product with ones, which broadcasts",
+    Op("Expand", "x", "sizes"),
+    "forbid=Expand x[2,1,3]: y = Expand(x, [2,2,4,1])",
+    stage=Stage.LIMIT,  # a form may do without the copies
+)
+def times_ones(m: Match, op: Sketch) -> Value:
+    new = fixed_shape(m.root.result)
+    old = (1,) * (len(new) - rank(m.x)) + fixed_shape(m.x)
+    require(m.x.dtype in NPU_FLOATS, m.x.varies, m.limits.support.highest_rank(m.root) is None)
+    ones = np.ones([after if before == 1 else 1 for before, after in zip(old, new, strict=True)])
+    return op.Mul(m.x, op.operand(ones, m.x.dtype))

@@ -169,5 +169,6 @@ def one_hot(m: Match, op: Sketch) -> Value:
 def on_the_last_axis(m: Match, op: Sketch) -> Value:
     axis = m.setting("axis") % rank(m.x)
     require(m.opset >= 13, axis < rank(m.x) - 1)
+    require(m.limits.support.highest_rank(m.root) is None or m.limits.support.beyond_the_opset(m.root))
     order = [*(other for other in range(rank(m.x)) if other != axis), axis]
     return op.transpose(op.like(m.root, op.transpose(m.x, order), axis=-1), np.argsort(order).tolist())

@@ -1,0 +1,1 @@
+"""Rockchip's NPU, through rknn-toolkit2."""
