@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from . import chips, summaries
+from .brief import Run, show_brief
 from .compiling import compile_command
 from .destinations import check_destinations
 from .options import (
@@ -31,6 +32,7 @@ RUNTIMES = f"""\b
 Runtimes to measure in:
   onnxruntime[:PROVIDER]             time
   openvino, mnn, opencv, tract       time; each needs the extra of its name
+  openvino:NPU, openvino:GPU         time on that device of Intel's
   {_OF_CHIPS}
   "command:PROGRAM ARG... {{model}}"   the number on its last line; lower is better
 """
@@ -40,11 +42,13 @@ _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 @click.group(context_settings=_SETTINGS, epilog=TARGETS)
 @click.version_option(package_name="layoutopt", message="layoutopt %(version)s")
 def layoutopt_command() -> None:
-    """Take the Transposes out of ONNX models.
+    """Make an ONNX model faster on its NPU or runtime, and check that it is still right.
 
     \b
     Examples:
       layoutopt optimize model.onnx out.onnx
+      layoutopt optimize model.onnx out.onnx --target {target}
+      layoutopt compile out.onnx app.onnx --on {runtime}
       layoutopt optimize model.onnx out.onnx --measure onnxruntime
       layoutopt explain model.onnx --target nchw
       layoutopt verify model.onnx out.onnx
@@ -99,7 +103,9 @@ def optimize(
     if as_json:
         _print_json(result.report.to_dict())
     elif not quiet:
-        summaries.show_result(result.report, model, output, time.perf_counter() - start)
+        if verbose:
+            summaries.show_details(result.report)
+        show_brief(result.report, Run(model, output, options["target"], time.perf_counter() - start, verbose))
 
 
 @layoutopt_command.command(epilog=TARGETS)
@@ -218,5 +224,5 @@ def _print_json(content: dict[str, Any]) -> None:
 
 layoutopt_command.add_command(compile_command)
 layoutopt_command.add_command(split_command)
-for _command in layoutopt_command.commands.values():
+for _command in (layoutopt_command, *layoutopt_command.commands.values()):
     _command.help = chips.with_a_chip(_command.help or "")

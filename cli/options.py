@@ -108,5 +108,5 @@ deep_option = click.option("--deep", is_flag=True, help="Compare the intermediat
 output_options = together(
     click.option("--json", "as_json", is_flag=True, help="Print the report as JSON."),
     click.option("-q", "--quiet", is_flag=True, help="Print only errors, and JSON if asked for."),
-    click.option("-v", "--verbose", is_flag=True, help="Log each stage to standard error."),
+    click.option("-v", "--verbose", is_flag=True, help="Print all figures, and log each stage to standard error."),
 )

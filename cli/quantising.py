@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from .options import together
-from .terminal import say, sentence, show_notes, table
+from .terminal import table
 
 if TYPE_CHECKING:
     from layoutopt import Quantisation
@@ -33,19 +33,12 @@ quantising_options = together(
 
 
 def show_quantisation(quantisation: Quantisation) -> None:
-    say(f"{sentence(quantisation.summary())}.", style="green")
     table([("dB", "output"), *((f"{output.snr:.1f}", output.name) for output in quantisation.outputs)], "><")
+    if raised := [(each.bits, f"the {each.part} of {each.op_type} {each.name}") for each in quantisation.raised]:
+        table([("raised to bits", "32 stands for float"), *raised], "><")
     rows = [
-        (
-            f"{layer.own_snr:.1f}",
-            f"{layer.snr:.1f}",
-            (
-                f"{layer.op_type} {layer.name}{', beyond its calibrated range' if layer.saturates else ''}",
-                layer.source and f"from {layer.source}",
-            ),
-        )
+        (f"{layer.own_snr:.1f}", f"{layer.snr:.1f}", f"{layer}{', beyond its calibrated range' * layer.saturates}")
         for layer in quantisation.worst_layers()
     ]
     if rows:
         table([("dB alone", "dB so far", "the layers that lose the most"), *rows], ">><")
-    show_notes(quantisation.notes)

@@ -1,52 +1,33 @@
-"""The reports, as people read them."""
+"""The reports in full, as people read them."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
 from .quantising import show_quantisation
-from .terminal import say, sentence, show_notes, table
+from .terminal import COLOURS, say, sentence, show_notes, table
 
 if TYPE_CHECKING:
     from layoutopt import ChipCheck, Measurement, Reading, Refusal, Report, Verification
 
 _MOST_GROUPS = 8
-_COLOURS = {"good": "green", "doubtful": "yellow", "bad": "red"}
 
 
 def _figures(report: Report) -> None:
-    """On an NPU the forms and what stays off it matter more than the Transposes, and so come first."""
-    if report.flags_to_fix:
-        advice = f"add {report.flags_to_fix}, with the sizes that you use"
-        say(f"This NPU takes fixed sizes only, and the model has symbolic ones: {advice}.", style="yellow")
     purpose = f"chosen by {report.measurement.runtime}" if report.measurement else f"for {report.runtime}"
     say(f"Target {report.target}: {purpose}")
-    for part in (_forms, _transposes) if report.check_with else (_transposes, _forms):
-        part(report)
-    show_notes(report.notes)
-
-
-def _transposes(report: Report) -> None:
     table([("", "before", "after"), *report.figures()], "<>>")
     for remark in report.remarks():
         say(remark)
-
-
-def _forms(report: Report) -> None:
     if report.forms:
-        table([("count", "form", ""), *((form.count, form.name, form.description) for form in report.forms)], "><<")
-    if (
-        report.check_with
-        and not report.measurement
-        and not (report.chip and report.chip.after and not report.chip.after.on_cpu)
-    ):
+        rows = ((form.count, form.description, form.name) for form in report.forms)
+        table([("places", "what was written", "its name in a profile"), *rows], "><<")
+    if report.check_with and not report.measurement and report.nodes_on_cpu() != 0:
         _refused("Expected on the CPU:", report.refused_by_kind())
-        if not report.refused and not report.flags_to_fix and not (report.chip and report.chip.after):
-            say("The profile expects no node on the CPU.")
 
 
 def _verdict(verification: Verification) -> None:
-    say(sentence(verification.summary()), style=_COLOURS[verification.mood])
+    say(sentence(verification.summary()), style=COLOURS[verification.mood])
     show_notes(verification.notes)
 
 
@@ -59,52 +40,41 @@ def _chip_figures(chip: ChipCheck) -> None:
 
 
 def _chip_verdict(chip: ChipCheck) -> None:
-    say(sentence(chip.summary()), style=_COLOURS[chip.mood])
+    say(sentence(chip.summary()), style=COLOURS[chip.mood])
     show_notes(chip.remarks())
 
 
-def show_result(report: Report, model: str, output: str, seconds: float) -> None:
+def show_details(report: Report) -> None:
+    """What `-v` adds to the summary."""
     _figures(report)
-    if contest := report.measurement:
-        show_measurement(contest)
-        say(f"{sentence(contest.summary())}.", style="yellow" if contest.keeps_the_original else "green")
+    if report.measurement:
+        show_measurement(report.measurement)
     if report.chip:
         _chip_figures(report.chip)
-    if report.verification is not None:
-        _verdict(report.verification)
-    else:
-        say("Not checked, as --no-verify asks.", style="yellow")
-    if report.chip:
-        _chip_verdict(report.chip)
     if report.quantisation:
         show_quantisation(report.quantisation)
-    say(f"Wrote {output} in {seconds:.1f} s.")
-    if report.check_with and not contest and not report.chip:
-        import layoutopt
-
-        command = " ".join(map(layoutopt.quoted, ["layoutopt", "measure", model, output, "--on", report.check_with]))
-        say(f"Nothing was compiled. This compiles both models: {command}", style="cyan")
-    if not contest and report.after.net_transposes:
-        say("`layoutopt explain` says why the others stay, and what would help.")
+    say()
 
 
 def show_explanation(report: Report) -> None:
+    summary = report.summary()
+    for text, mood in (*summary.gained, *(summary.left if report.flags_to_fix else ())):
+        say(text, style=COLOURS[mood])
     _figures(report)
+    show_notes(report.notes)
     say()
     if not report.after.net_transposes:
-        say(f"No Transpose would remain{', wrappers aside' if report.remaining else ''}.", style="green")
+        say(
+            f"No Transpose would remain{', but for those that the runtime cancels' if report.remaining else ''}.",
+            style="green",
+        )
         return
     found = [finding for finding in report.findings() if not finding.first.wrapper]
     rows = [
-        (
-            n,
-            f"about {size:,}" if t.guessed else size,
-            list(t.perm),
-            (t.tensor, t.reason, t.source and f"from {t.source}"),
-        )
+        (n, f"about {size:,}" if t.guessed else size, list(t.perm), (t.reason, t.source and f"from {t.source}"))
         for n, size, t in found
     ]
-    table([("count", "bytes", "perm", "tensor"), *rows], ">><<")
+    table([("count", "bytes", "perm", "why"), *rows], ">><<")
     say()
     say(
         "What would help:"
@@ -127,7 +97,8 @@ def show_measurement(measurement: Measurement) -> None:
             "agrees": row.agrees,
             "on CPU": row.on_cpu,
             "partitions": row.partitions,
-            "uncosted": row.uncosted or None,
+            "bytes of traffic": row.traffic and round(row.traffic),
+            "nodes without a cost": row.uncosted or None,
         }
         for row in measurement.tried
     ]
@@ -154,9 +125,10 @@ def _refused(title: str, groups: list[list[Refusal]]) -> None:
 
 
 def _dearest(row: Reading) -> None:
-    rows = [
+    rows: list[tuple[object, ...]] = [
         (
             f"{sum(node.share for node in group):.0%}",
+            f"{sum(node.excess for node in group) / row.cost:.0%}" if row.cost else None,
             len(group),
             group[0].op_type,
             group[0].shape and list(group[0].shape),
@@ -166,7 +138,12 @@ def _dearest(row: Reading) -> None:
     ]
     if rows:
         say(f"Where the cost goes in {row.name}:")
-        table([("share", "count", "operator", "shape", "the dearest of them"), *rows], ">><<<")
+        rows.insert(0, ("share", "above its floor", "count", "operator", "shape", "the dearest of them"))
+        if any(node.floor for node in row.nodes or ()):
+            table(rows, ">>><<<")
+            say("A node's floor is the least that it could cost, by its products and the data it touches.", style="dim")
+        else:
+            table([(share, *rest) for share, _, *rest in rows], ">><<<")
 
 
 def show_verification(verification: Verification) -> None:

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from rich.console import Console, RenderableType
     from rich.text import Text
 
+COLOURS = {"good": "green", "doubtful": "yellow", "bad": "red", None: ""}
+
 
 def _console(*, err: bool = False) -> Console:
     from rich.console import Console

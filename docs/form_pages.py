@@ -1,6 +1,5 @@
 """The pages on forms and on lowerings. Each example is run through today's code, and printed before and after."""
 
-import inspect
 import textwrap
 from collections import Counter
 from pathlib import Path
@@ -79,17 +78,11 @@ def _entry(form: Form, level: str) -> str:
     else:
         users = [f"`{target}`" for target in BUILT_IN if Target.load(target).uses(form.name)]
         on = "every target" if len(users) == len(BUILT_IN) else ", ".join(users) or "no built-in target"
-        words = f"This writes {form.description}. {_why(form)} It is on in {on}."
+        words = f"This writes {form.description}. {NOTES[form.name]['why']} It is on in {on}."
     lines = [f"{level} `{form.name}`", "", textwrap.fill(words, 120, break_on_hyphens=False), ""]
     if pair := _example(form):
         lines += ["```text", *_listing("before", pair[0]), "", *_listing("after", pair[1]), "```", ""]
     return "\n".join(lines)
-
-
-def _why(form: Form) -> str:
-    """Where forms.toml is silent, the law's file speaks."""
-    files = (inspect.getmodule(law.build).__doc__ for law in LAWS if law.form == form)
-    return NOTES.get(form.name, {}).get("why") or next(files, "").partition("\n\n")[0]
 
 
 def _example(form: Form) -> tuple[onnx.ModelProto, onnx.ModelProto] | None:

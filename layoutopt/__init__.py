@@ -1,4 +1,4 @@
-"""Takes the Transposes out of ONNX models.
+"""Make an ONNX model faster on its NPU or runtime, and check that it is still right.
 
     result = layoutopt.optimize("model.onnx")
     result.save("out.onnx")

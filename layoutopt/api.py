@@ -57,7 +57,7 @@ def optimize(
     keep_float: Sequence[str] = (),
     metric: Metric | None = None,
 ) -> Result:
-    """Take the Transposes out of a model: a ModelProto, an onnx_ir.Model or a path. The argument is never changed.
+    """Lay a model out for its runtime: a ModelProto, an onnx_ir.Model or a path. The argument is never changed.
 
     `target` is `onnx` by default. With `measure`, that runtime picks the best of several results within about `effort`
     seconds. With `quantise`, the verified result is quantised on the samples of `calibration`. Where a

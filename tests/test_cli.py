@@ -41,13 +41,14 @@ def pretend_terminal(monkeypatch):
         monkeypatch.setattr(stream, "isatty", lambda: True)
 
 
-def test_the_summary_has_the_target_the_table_the_error_and_the_time(cli):
+def test_the_summary_has_the_gain_and_verbose_adds_the_table(cli):
     out, err = cli("optimize", SAMPLE, "out.onnx")
+    assert out.startswith("Gained   Transposes go from 8 to 1") and not err and "\x1b" not in out
+    out = cli("optimize", SAMPLE, "out.onnx", "-v").out
     rows = [line.split() for line in out.splitlines()]
     assert ["Transposes", "8", str(transposes(onnx.load("out.onnx")))] in rows
     for words in ("Target onnx: for onnxruntime", "bytes moved", "nodes", "optimal", "largest error", "out.onnx in "):
         assert words in out
-    assert not err and "\x1b" not in out
 
 
 def test_the_summary_says_when_a_file_grew_by_a_tenth(cli):

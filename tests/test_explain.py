@@ -117,7 +117,7 @@ def test_a_profile_named_like_a_built_in_gets_the_hint_for_that():
 def test_optimize_leaves_hints_to_explain(tmp_path, capsys):
     assert run(["optimize", str(SAMPLES / "channels_last.onnx"), str(tmp_path / "out.onnx")]) == 0
     last = capsys.readouterr().out.splitlines()[-1]
-    assert last.startswith("`layoutopt explain` says why")
+    assert last.split()[:2] == ["layoutopt", "explain"]
     assert run(["explain", str(SAMPLES / "channels_last.onnx")]) == 0
     assert "--input-layout image:nhwc:nchw would leave 0 Transposes" in capsys.readouterr().out
 

@@ -50,3 +50,13 @@ def test_a_folder_imports_only_from_those_above_it():
 
 def test_the_command_line_uses_only_the_public_api():
     assert imported_by("cli") <= {*layoutopt.__all__, "__version__"}
+
+
+def test_only_its_own_folder_names_a_vendor():
+    """A law's example may borrow a chip's table of operators."""
+    words = re.compile(r"(?<!base=)(qualcomm|qnn|hexagon|snapdragon|rockchip|rknn|rk35)", re.IGNORECASE)
+    chips = ROOT / "layoutopt" / "chips"
+    sources = [
+        path for top in ("layoutopt", "cli") for path in (ROOT / top).rglob("*") if path.suffix in (".py", ".toml")
+    ]
+    assert [path for path in sources if chips not in path.parents[1:] and words.search(path.read_text("utf-8"))] == []

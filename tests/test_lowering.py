@@ -131,20 +131,18 @@ def test_a_bad_table_is_refused(table, message):
 def summary_of(model, tmp_path, capsys):
     onnx.save(model, tmp_path / "my model.onnx")
     assert run(["optimize", str(tmp_path / "my model.onnx"), str(tmp_path / "out.onnx"), "--target", "qnn"]) == 0
-    return capsys.readouterr().out
+    return " ".join(capsys.readouterr().out.split())
 
 
-def test_the_summary_leads_with_what_stays_on_the_cpu(tmp_path, capsys):
+def test_the_summary_names_what_stays_on_the_cpu(tmp_path, capsys):
     text = summary_of(of_an_image("m = Mish(x)  y = Det(m)", "float[1,4]"), tmp_path, capsys)
-    assert (
-        text.index("function_body")
-        < text.index("Expected on the CPU")
-        < text.index("Det `y`")
-        < text.index("Transposes")
-    )
+    assert "Left Expected on the CPU: Det `y`" in text
     assert "Not checked on qnn:v73: qnn:v73 is not installed" in text
 
 
 def test_the_summary_starts_with_the_flags_that_fix_symbolic_sizes(tmp_path, capsys):
     text = summary_of(parse("(float[N,3] x) => (float[N,3] y) { y = Relu(x) }"), tmp_path, capsys)
-    assert text.startswith("This NPU takes fixed sizes only") and "--fix-shapes --input-shape x:1,3" in text
+    assert (
+        text.startswith("Gained Nothing yet, as this NPU takes fixed sizes only")
+        and "--fix-shapes --input-shape x:1,3" in text
+    )

@@ -10,10 +10,12 @@ import numpy as np
 import onnx
 import pytest
 import small_models
+from kit import parse
 
 from layoutopt_cli.main import run
 
-PAGE = (Path(__file__).parent.parent / "docs" / "recipes.md").read_text("utf-8")
+DOCS = Path(__file__).parent.parent / "docs"
+PAGE = (DOCS / "recipes.md").read_text("utf-8")
 RNG = np.random.default_rng
 
 
@@ -43,6 +45,20 @@ def section(heading):
 def test_a_quantised_encoder(follow):
     np.savez("samples.npz", input_ids=RNG(0).integers(0, 50, (5, 1, 128)))
     assert list(follow("A text encoder", small_models.encoder())["files"]) == ["app.onnx", "app_qnn.bin"]
+
+
+def test_the_tutorial(real_chips, tmp_path, monkeypatch, capsys):
+    """On the graph that its PyTorch model exports to."""
+    monkeypatch.chdir(tmp_path)
+    text = """(float[1,3,224,224] image) => (float[1,10] y) { a = Conv<strides=[4,4], pads=[3,3,3,3]>(image, first)
+        g = Gelu(a)  b = Conv<pads=[1,1,1,1]>(g, second)  p = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>(b)
+        m = GlobalAveragePool(p)  f = Flatten(m)  y = Gemm<transB=1>(f, last) }"""
+    onnx.save(parse(text, 20, first=(32, 3, 7, 7), second=(64, 32, 3, 3), last=(10, 64)), "model.onnx")
+    np.savez("samples.npz", image=RNG(0).random((3, 1, 3, 224, 224), np.float32))
+    for line in re.findall(r"^layoutopt (.*--.*)", (DOCS / "tutorial.md").read_text("utf-8"), re.MULTILINE):
+        assert run(shlex.split(line)) == 0, capsys.readouterr().err
+    assert re.match(r"Gained +On qnn:sm8650, the compiler estimates", capsys.readouterr().out)
+    assert all(Path(name).exists() for name in ("page.html", "small.onnx", "app.onnx", "app_qnn.bin"))
 
 
 def test_a_voice(follow):

@@ -44,7 +44,7 @@ def test_the_forecast_counts_all_behind_the_node_at_which_sizes_start_to_depend_
         "text:1,8,12",
     ]
     assert main.run([*arguments, "--no-verify"]) == 0
-    out = capsys.readouterr().out
+    out = " ".join(capsys.readouterr().out.split())
     assert "depend on data, from Range `frames` on" in out and "layoutopt split" in out
     report = layoutopt.explain("voice.onnx", target="qnn", fix_shapes=True, input_data=TEXT)
     (behind,) = report.refused_by_kind()

@@ -20,6 +20,7 @@ from layoutopt.search.samples import Sample
 from layoutopt.search.sites import SiteTrials
 from layoutopt.targets.forms import FORMS, LAYOUT_LAWS, SWITCHES
 from layoutopt.targets.target import Target
+from layoutopt.verification.results import counted
 
 log = logging.getLogger(__name__)
 _SHARE_FOR_CUT_OUTS = 0.5
@@ -80,18 +81,28 @@ class Retreat:
 
     def _mends(self, names: Sequence[str]) -> bool:
         if (key := frozenset(names)) not in self._tried:
-            log.info("trying the result without %s", names[0] + (f" and {len(names) - 1} more" if names[1:] else ""))
+            log.info("trying the result without %s", counted(len(names), "change"))
             try:
                 options = replace(self._first.options, target=_without(self._first.options.target, names))
                 outcome = pipeline.run(self._source, options)
             except UsageError:  # The target forbids what would be left.
                 return False
             draft = draft_of(self._source, options, outcome)
-            self._tried[key] = Candidate(options, outcome, draft, self._bench.run(RESULT, draft), tuple(names))
+            self._tried[key] = Candidate(options, outcome, draft, self._bench.run(RESULT, draft), self._in_words(names))
         new, old = self._tried[key].entrant, self._original
         if wrong_beside(new, old) or wrong_beside(new, self._first.entrant):
             return False
         return not dear_beside(new, old) or (self._is_wrong and bool(dear_beside(self._first.entrant, old)))
+
+    def _in_words(self, names: Sequence[str]) -> tuple[str, ...]:
+        sites = {site.key: site for tried in self._tried.values() for site in tried.outcome.sites.values()}
+
+        def in_words(name: str) -> str:
+            if site := sites.get(name):
+                return f'"{FORMS[site.form].description}"{site.where}'
+            return f'"{FORMS[name].description}"' if name in FORMS else f"the rewriting of {name}"
+
+        return tuple(map(in_words, names))
 
 
 def _without(target: Target, names: Sequence[str]) -> Target:

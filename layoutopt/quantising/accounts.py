@@ -15,7 +15,7 @@ from layoutopt.quantising.judging import Judge
 from layoutopt.quantising.probe import Probe, Sums
 from layoutopt.quantising.raising import Search
 from layoutopt.quantising.roles import Roles
-from layoutopt.quantising.writing import FLOAT, Part
+from layoutopt.quantising.writing import Part
 from layoutopt.report.nodes import place_of
 from layoutopt.report.origins import origin_of
 from layoutopt.report.quantisation import LayerLoss, OutputLoss, Point, Quantisation, Raised
@@ -56,7 +56,7 @@ def account(
         score=verdict.score if has_metric else None,
         same_top=verdict.same_top,
         raised=tuple(dict.fromkeys(raised)),
-        is_all_float=bool(widths) and min(widths.values()) == FLOAT,
+        is_all_float=bool(widths) and not any(node.op_type == "DequantizeLinear" for node in quantised.graph.node),
         cycles=outcome.cycles,
         float_cycles=outcome.float_cycles,
         on_cpu=outcome.offload.on_cpu if outcome.offload else None,

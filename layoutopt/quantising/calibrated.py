@@ -59,7 +59,9 @@ class Calibrated:
     def is_bounded(self, part: Value | Node) -> bool:
         if isinstance(part, Value):
             return self.spreads[part].is_bounded and bool(self.spreads[part].counts.any() or part.is_constant)
-        return all(np.isfinite(self.store.array(value)).all() for value in part.inputs[1:] if value and value.is_constant)
+        return all(
+            np.isfinite(self.store.array(value)).all() for value in part.inputs[1:] if value and value.is_constant
+        )
 
     def grid(self, value: Value, bits: int) -> Grid:
         if (key := (self.roles.root(value), bits)) not in self._grids:

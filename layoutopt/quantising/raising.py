@@ -90,7 +90,9 @@ class Search:
         kinds, numbers = defaultdict[object, list[Part]](list), count(1)
         for part in own:
             maker = part.producer if isinstance(part, Value) and not part.is_constant else None
-            kinds[part in self.model.roles.layers, isinstance(part, Node), self._start[part], maker and maker.op_type].append(part)
+            kinds[
+                part in self.model.roles.layers, isinstance(part, Node), self._start[part], maker and maker.op_type
+            ].append(part)
         groups: list[tuple[float, int, list[Part]]] = []
         singles: list[tuple[float, int, list[Part]]] = []
 

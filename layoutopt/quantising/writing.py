@@ -173,8 +173,8 @@ class _Final(_Writer):
         return value.varies and len({self._levels.get(node, FLOAT) for node in self.roles.index.readers[value]}) > 1
 
     def _shielded(self, source: str, result: str) -> str:
-        """The same values, from a node that no runtime removes."""
-        return self.add("Max", [source, self.constant("minus_infinity", lambda: np.float32(-np.inf))], result)
+        """The same values to within 1e-30, from a cheap node that no runtime removes."""
+        return self.add("Add", [source, self.constant("next_to_nothing", lambda: np.float32(1e-30))], result)
 
     def _comes_from_integers(self, value: Value) -> bool:
         return any(next(iter(self._names.get(each, [FLOAT]))) < FLOAT for each in (value, self.roles.root(value)))

@@ -63,7 +63,8 @@ class ChipCheck:
             return f"compiled for {self.runtime}; its values there could not be checked"
         where = f"in the emulator of {self.runtime}, on {tried_on(self.samples)}"
         verdict = {"good": "right", "doubtful": "inaccurate", "bad": "wrong"}[self.mood]
-        return f"{verdict} {where}: {after.snr:.1f} dB" + (f"; {after.fault}" if after.fault else "")
+        figure = f"{after.snr:.1f} dB of signal to noise, where {FAIR_DB} is enough"
+        return f"{verdict} {where}: {figure}" + (f"; {after.fault}" if after.fault else "")
 
     def remarks(self) -> list[str]:
         """What was done to get there, and what helps to read the figures."""
@@ -77,7 +78,7 @@ class ChipCheck:
         if self.keeps_the_original and self.flaw:
             yield f"the original is kept, as the optimised model {self.flaw}"
         if self.taken_back:
-            yield f"took back {some_of([f'`{name}`' for name in self.taken_back])}, with which the model {self.flaw}"
+            yield f"took back {some_of(self.taken_back)}, with which the model {self.flaw}"
         if self.repair:
             yield f"repaired: {self.repair}"
         elif self.is_dearer:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import onnx
 
 from layoutopt.report.nodes import Refusal
+from layoutopt.report.origins import users_name_of
 from layoutopt.report.reasons import Remaining, Suspect
 
 
@@ -44,6 +45,11 @@ class Site:
     is_applied: bool
     is_for_speed: bool
     """Whether it may gain on one shape and lose on another, unlike what only tidies."""
+
+    @property
+    def where(self) -> str:
+        """In the user's names."""
+        return f" at `{users_name_of(self.origins[0])}`" if self.origins else ""
 
 
 @dataclass

@@ -27,7 +27,7 @@ class Reading:
     problem: str | None
     """Why it has no cost, or is out of the contest."""
     nodes: tuple[NodeCost, ...] | None = None
-    """The dearest first."""
+    """Those that cost most above their floor first."""
     refused: tuple[Refusal, ...] | None = None
     fails_at: Place | None = None
     snr: float | None = None
@@ -37,9 +37,9 @@ class Reading:
     fault: Fault | None = None
 
     def equal_nodes(self) -> list[list[NodeCost]]:
-        """Those of one operator and shape, the dearest group first."""
+        """Those of one operator and shape, the group with the most to gain first."""
         groups = grouped(self.nodes or (), lambda node: (node.op_type, node.shape, node.is_added))
-        return sorted(groups, key=lambda group: -sum(node.share for node in group))
+        return sorted(groups, key=lambda group: -sum(node.excess for node in group))
 
     def refused_by_kind(self) -> list[list[Refusal]]:
         return by_kind(self.refused or ())
@@ -90,12 +90,12 @@ class Contest(Measurement):
         if self.keeps_the_original and original.agrees is False:
             return (
                 f"the original is kept: {self.runtime} itself miscomputes it, giving other values than onnxruntime, "
-                "and no contestant mends that"
+                "and no result that was tried mends that"
             )
         if self.keeps_the_original and original.problem:
-            return f"no contestant is fit for {self.runtime}, so the original is kept, although it {original.problem}"
+            return f"no result is fit for {self.runtime}, so the original is kept, although it {original.problem}"
         if self.keeps_the_original or self.after is None:
-            return f"no contestant clearly beats the original in {self.runtime}, so the original is kept"
+            return f"no result clearly beats the original in {self.runtime}, so the original is kept"
         if original.problem or self.before is None:
             after = self.spell(self.after)
             return f"the result works in {self.runtime}, at {after}, whereas the original {original.problem}"

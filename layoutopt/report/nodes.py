@@ -32,6 +32,9 @@ class Place:
         inside = " in" if self.source and self.source.module else ""
         return f"{self.op_type}{inside} `{self.users_name}`" + (f" ({line})" if line else "")
 
+    def with_its_shape(self) -> str:
+        return f"{self}, which makes {list(self.shape)}" if self.shape else str(self)
+
 
 @dataclass(frozen=True)
 class NodeCost(Place):
@@ -41,6 +44,12 @@ class NodeCost(Place):
     """The forms that rewrote it."""
     is_added: bool = False
     """Whether the runtime made it up, as it does Transposes."""
+    floor: float = 0
+    """The least that any spelling of it could cost, if the chip tells."""
+
+    @property
+    def excess(self) -> float:
+        return max(self.cost - self.floor, 0)
 
 
 @dataclass(frozen=True)

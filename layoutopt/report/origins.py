@@ -36,6 +36,11 @@ def origin_of(*nodes: Node | None) -> Origin | None:
     return next(filter(None, map(_recorded, noted)), None)
 
 
+def users_name_of(proto: onnx.NodeProto) -> str:
+    origin = _recorded(proto)
+    return (origin and origin.module) or proto.name or next(filter(None, proto.output), proto.op_type)
+
+
 def _recorded(proto: onnx.NodeProto) -> Origin | None:
     notes = {entry.key: entry.value for entry in proto.metadata_props}
     trace = str(notes.get("pkg.torch.onnx.stack_trace", proto.doc_string))

@@ -31,7 +31,8 @@ class LayerLoss:
     users_name: str = ""
 
     def __str__(self) -> str:
-        return f"{self.op_type} `{self.users_name or self.name}`" + (f" from {self.source}" if self.source else "")
+        line = self.source and self.source.line_of_code
+        return f"{self.op_type} `{self.users_name or self.name}`" + (f" ({line})" if line else "")
 
 
 @dataclass(frozen=True)
@@ -103,8 +104,8 @@ class Quantisation:
         top = "" if self.same_top is None else f"; the top answer is the same in {self.same_top:.0%}"
         score = "" if self.score is None else f"{self.score:g} by your metric, and "
         return (
-            f"quantised to {self.scheme} with {counted(self.calibrated_on, 'sample')}: {score}{self.weakest.snr:.1f} dB "
-            f"of signal to noise{' or more' if self.outputs[1:] else ''} {where}, "
+            f"quantised to {self.scheme} with {counted(self.calibrated_on, 'sample')}: "
+            f"{score}{self.weakest.snr:.1f} dB of signal to noise{' or more' if self.outputs[1:] else ''} {where}, "
             f"on {counted(self.judged_on, 'other')}{top}"
         )
 

@@ -13,6 +13,7 @@ from layoutopt.report.measurement import Contest
 from layoutopt.report.nodes import Refusal, by_kind
 from layoutopt.report.quantisation import Quantisation
 from layoutopt.report.reasons import Remaining
+from layoutopt.report.summary import Summary, summary_of
 from layoutopt.report.wording import remarks_on
 from layoutopt.verification import Verification
 
@@ -89,14 +90,35 @@ class Report:
         ]
         return plain
 
+    def summary(self) -> Summary:
+        """What was gained, what was checked and what is left, in whole sentences."""
+        return summary_of(self)
+
+    def nodes_on_cpu(self) -> int | None:
+        """Of the model that was written, if a chip's compiler has said."""
+        if self.quantisation:
+            return self.quantisation.on_cpu
+        reading = (self.chip and self.chip.after) or (self.measurement and self.measurement.shown[-1])
+        return reading.on_cpu if reading else None
+
     def figures(self) -> list[tuple[str, int, int]]:
         """Titles, each with its figure before and after. Wrappers stand apart, be they written or implied."""
         old, new = self.before, self.after
         rows = [("Transposes", old.net_transposes, new.net_transposes), ("bytes moved", old.net_bytes, new.net_bytes)]
         if old.wrapper_transposes or new.wrapper_transposes:
-            rows.append(("wrappers", old.wrapper_transposes + old.implied_transposes, new.wrapper_transposes))
-            rows.append(("bytes in wrappers", old.wrapper_bytes + old.implied_bytes, new.wrapper_bytes))
-        return [*rows, ("nodes", old.nodes, new.nodes), ("file size", self.file_bytes.before, self.file_bytes.after)]
+            rows.append(
+                (
+                    "Transposes that the runtime cancels",
+                    old.wrapper_transposes + old.implied_transposes,
+                    new.wrapper_transposes,
+                )
+            )
+            rows.append(("bytes in those", old.wrapper_bytes + old.implied_bytes, new.wrapper_bytes))
+        return [
+            *rows,
+            ("nodes", old.nodes, new.nodes),
+            ("bytes in the file", self.file_bytes.before, self.file_bytes.after),
+        ]
 
     def refused_by_kind(self) -> list[list[Refusal]]:
         return by_kind(self.refused)

@@ -17,7 +17,7 @@ _MOST_NAMED = 6
 
 def remarks_on(report: Report) -> Iterator[str]:
     if report.after.wrapper_transposes:
-        yield "Wrappers stand around channels-last operators, and the runtime cancels them against its own."
+        yield "The Transposes around channels-last operators cost nothing, as the runtime cancels them against its own."
         if implied := report.before.implied_transposes:
             yield f"The runtime itself adds {implied:,} to the original, and of those it runs all that it cannot merge."
     if report.sample_shapes:
@@ -26,9 +26,11 @@ def remarks_on(report: Report) -> Iterator[str]:
     old, new = report.before.guessed_transposes, report.after.guessed_transposes
     if old or new:
         yield f"Bytes are partly a guess: sizes are unknown for {old:,} of the Transposes before, and {new:,} after."
-    yield from _new_layouts("Input", report.inputs)
-    yield from _new_layouts("Output", report.outputs)
     yield f"The layouts are {_method(report)}."
+
+
+def interface_changes(report: Report) -> list[str]:
+    return [*_new_layouts("Input", report.inputs), *_new_layouts("Output", report.outputs)]
 
 
 def spelled_size(size: int) -> str:

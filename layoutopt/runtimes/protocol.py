@@ -121,5 +121,7 @@ class Runtime:
     """Whether it may compute a float32 model in fewer bits, as accelerators do."""
     has_profile: bool = False
     """Whether it tells the cost of single nodes."""
+    floor: Callable[[Any], float] | None = None
+    """The least that a node of a graph can cost, however it is spelled."""
     needs_fixed_sizes: bool = False
     notes: tuple[str, ...] = ()

@@ -1,11 +1,11 @@
 """The results that a contest may try."""
 
-import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from layoutopt.pipeline import Options, Outcome
+from layoutopt.report.figures import Site
 from layoutopt.targets.forms import SWITCHES
 from layoutopt.targets.target import Target
 from layoutopt.verification.results import counted
@@ -18,26 +18,34 @@ class Attempt(NamedTuple):
     options: Options
     start: Target
     """The target before any form was switched."""
+    places: tuple[str, ...] = ()
+    """The sites that were switched since, in words."""
 
     @property
     def name(self) -> str:
         return self.options.target.name
 
     def switched(self, form: str) -> "Attempt":
-        return self._changed(forms={form: not self.options.target.uses(form)})
+        return self._changed(self.places, forms={form: not self.options.target.uses(form)})
 
-    def with_sites(self, sites: Mapping[str, bool]) -> "Attempt":
-        return self._changed(sites=sites)
+    def with_sites(self, switches: Mapping[str, bool], sites: Iterable[Site]) -> "Attempt":
+        known = {site.key: site for site in sites}
+        places = (_in_words(known[key].form, is_on) + known[key].where for key, is_on in switches.items())
+        return self._changed((*self.places, *places), sites=switches)
 
-    def _changed(self, **changes: Mapping[str, bool]) -> "Attempt":
-        """Named as in `qnn +one -other, 3 sites`."""
+    def _changed(self, places: tuple[str, ...], **changes: Mapping[str, bool]) -> "Attempt":
+        """Named by what it changes, and where."""
         target = Target.load(self.options.target, **changes)
-        changed = [other for other in target.forms if target.uses(other) != self.start.uses(other)]
-        name = " ".join([self.start.name, *(f"{'+' if target.uses(other) else '-'}{other}" for other in changed)])
-        sites = [key for key, is_on in target.sites.items() if self.start.sites.get(key) != is_on]
-        digest = zlib.crc32(repr(target.sites).encode()) % 0x10000  # tells apart as many sites
-        name += f", {counted(len(sites), 'site')} ({digest:04x})" if sites else ""
-        return Attempt(replace(self.options, target=replace(target, name=name)), self.start)
+        forms = [
+            _in_words(each, target.uses(each)) for each in target.forms if target.uses(each) != self.start.uses(each)
+        ]
+        more = [f"and {counted(len(places) - 1, 'more such change')}"] if places[1:] else []
+        name = ", ".join([self.start.name, *forms, *places[:1], *more])
+        return Attempt(replace(self.options, target=replace(target, name=name)), self.start, places)
+
+
+def _in_words(form: str, is_on: bool) -> str:
+    return f'{"with" if is_on else "without"} "{SWITCHES[form].description}"'
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,10 +88,11 @@ class Climb:
     def _by_site(self, sites: dict[str, bool]) -> Iterator[Attempt]:
         """A cut-out can mislead, so what does not win as a whole is tried in halves."""
         parts = [list(sites.items())] if sites else []
+        known = list(self.best.outcome.sites.values()) if self.best else []
         while self.best and parts:
             before, part = self.best, parts.pop(0)
             self.waiting = len(parts)
-            yield before.attempt.with_sites(dict(part))
+            yield before.attempt.with_sites(dict(part), known)
             if self.best is before and part[1:]:
                 parts += [part[: len(part) // 2], part[len(part) // 2 :]]
 

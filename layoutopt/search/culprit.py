@@ -6,7 +6,8 @@ from bisect import bisect_left
 from layoutopt.graph.cutting import cut_out
 from layoutopt.graph.model import Node
 from layoutopt.graph.writing import write
-from layoutopt.report.nodes import place_of
+from layoutopt.report.nodes import Place, place_of
+from layoutopt.runtimes.protocol import Runtime
 from layoutopt.search.arena import Arena, Entrant
 from layoutopt.search.effort import Effort
 
@@ -25,7 +26,16 @@ def blame(entrant: Entrant, arena: Arena, effort: Effort) -> None:
         node = _by_cutting(entrant, arena, effort)
     if node:
         entrant.fails_at = place_of(legend.users_node(node))
-        entrant.problem = f"fails at {entrant.fails_at}, and so {entrant.problem}"
+        entrant.problem = _in_plain_words(entrant.fails_at, entrant.problem, arena.runtime)
+
+
+def _in_plain_words(place: Place, problem: str, runtime: Runtime) -> str:
+    """The runtime's own words come last, for a report to its makers."""
+    advice = "write that layer another way in the model's code"
+    if runtime.method == "estimate":
+        advice = f"`optimize --target {runtime.targets[0]}` rewrites most such nodes; if it made this file, {advice}"
+    cause = "The runtime cannot take this operator at these sizes or attributes"
+    return f"fails at {place.with_its_shape()}. {cause}: {advice}. In the runtime's words, it {problem}"
 
 
 def _by_cutting(entrant: Entrant, arena: Arena, effort: Effort) -> Node | None:

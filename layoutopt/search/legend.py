@@ -5,7 +5,8 @@ Runtimes decorate, join and invent names. So each node is staged under a label t
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
+from dataclasses import replace
 
 from layoutopt.files import Draft
 from layoutopt.graph.model import Graph, Node
@@ -17,6 +18,7 @@ from layoutopt.shapes.dependence import behind_data_sizes
 
 _LABEL = re.compile(r"lo(\d+)x")
 _LAYOUT_SUFFIX = re.compile(r"(_token_\d+|_nchwc|_bn|_mul)+$")
+_MOST_FUSED = 12
 
 
 class Legend:
@@ -47,15 +49,21 @@ class Legend:
         outputs = node.origins[0].output if node.origins else ()
         return self._users_nodes.get(next(filter(None, outputs), ""), node)
 
-    def costs(self, kernels: Mapping[Kernel, float], total: float) -> tuple[NodeCost, ...]:
-        """The dearest first. They add up to `total`. A node without a cost is among them only if a form changed it."""
+    def costs(
+        self, kernels: Mapping[Kernel, float], total: float, floor: Callable[[Node], float] | None = None
+    ) -> tuple[NodeCost, ...]:
+        """They add up to `total`. A node without a cost is among them only if a form changed it."""
         merged: Counter[Node | Kernel] = Counter()
         for kernel, cost in kernels.items():
             node = self.node_in(kernel.name)
             merged[self.users_node(node) if node else kernel] += cost  # type: ignore[assignment]  # counts floats
         whole = sum(merged.values())
-        costly = [self._cost(what, part / whole, total) for what, part in merged.most_common() if part > 0]
-        return (*costly, *(self._cost(node, 0, total) for node in self._forms if merged[node] <= 0))
+        costs = {what: self._cost(what, part / whole, total) for what, part in merged.most_common() if part > 0}
+        for what, own in costs.items():
+            if floor and isinstance(what, Node):
+                costs[what] = replace(own, floor=min(own.cost, max(map(floor, _with_its_hosts(what, costs)))))
+        costly = sorted(costs.values(), key=lambda cost: -cost.excess)
+        return (*costly, *(self._cost(node, 0, total) for node in self._forms if node not in costs))
 
     def _cost(self, what: Node | Kernel, share: float, total: float) -> NodeCost:
         if isinstance(what, Kernel):
@@ -75,6 +83,17 @@ class Legend:
             else:
                 found[kernel] = Refusal(kernel.name, kernel.op_type, None, None, reason, advice)
         return tuple(found.values())
+
+
+def _with_its_hosts(node: Node, costly: Container[Node | Kernel]) -> list[Node]:
+    """A fused layer may count under its activation."""
+    found = [node]
+    for each in found:
+        makers = (value.producer for value in each.inputs if value and is_pointwise(each))
+        found += [maker for maker in makers if maker and maker not in costly and maker not in found][
+            : _MOST_FUSED - len(found)
+        ]
+    return found
 
 
 def _forms_by_node(users_nodes: Mapping[str, Node], sites: Iterable[Site]) -> dict[Node, tuple[str, ...]]:

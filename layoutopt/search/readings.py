@@ -1,10 +1,11 @@
 """From what happened in an arena to what is reported."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
 from layoutopt.errors import CannotMeasureError
+from layoutopt.graph.model import Node
 from layoutopt.report.measurement import Measurement, Reading
 from layoutopt.search.arena import Arena, Entrant
 
@@ -18,7 +19,8 @@ def measurement_of(arena: Arena, notes: Iterable[str] = ()) -> Measurement:
     """Raises CannotMeasureError if no model has a cost."""
     runtime, first = arena.runtime, arena.entrants[0]
     readings = tuple(
-        reading_of(entrant, first.cost if _are_alike(arena, entrant, first) else None) for entrant in arena.entrants
+        reading_of(entrant, first.cost if _are_alike(arena, entrant, first) else None, runtime.floor)
+        for entrant in arena.entrants
     )
     shapes = {name: value.shape for name, value in first.workload.feeds.items() if isinstance(value, np.ndarray)}
     notes = dict.fromkeys([*_caveats(arena), *runtime.notes, *notes])
@@ -33,7 +35,7 @@ def _are_alike(arena: Arena, one: Entrant, other: Entrant) -> bool:
     return arena.runtime.method != "estimate" or one.offload == other.offload
 
 
-def reading_of(entrant: Entrant, first_cost: float | None) -> Reading:
+def reading_of(entrant: Entrant, first_cost: float | None, floor: Callable[[Node], float] | None = None) -> Reading:
     cost, offload, legend, (kernels, refused) = entrant.cost, entrant.offload, entrant.legend, entrant.profile
     return Reading(
         name=entrant.name,
@@ -45,7 +47,7 @@ def reading_of(entrant: Entrant, first_cost: float | None) -> Reading:
         partitions=offload.partitions if offload else None,
         uncosted=offload.uncosted if offload else None,
         problem=legend.in_users_words(entrant.problem) if legend and entrant.problem else entrant.problem,
-        nodes=legend.costs(kernels, cost) if legend and kernels and cost is not None else None,
+        nodes=legend.costs(kernels, cost, floor) if legend and kernels and cost is not None else None,
         refused=legend.refusals(refused) if legend and refused is not None else None,
         fails_at=entrant.fails_at,
         snr=entrant.snr,

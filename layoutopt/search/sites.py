@@ -73,7 +73,7 @@ class SiteTrials:
 
         for sites in sorted(keys.values(), key=share, reverse=True):
             is_on = not any(site.is_applied for site in sites)
-            log.info("trying %s %s", "with" if is_on else "without", sites[0].key)
+            log.info("trying another form%s", sites[0].where)
             gain = 0.0
             with suppress(LayoutoptError, Dropout):
                 gain = self._gain(sites[0], is_on, options)

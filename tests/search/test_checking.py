@@ -78,7 +78,8 @@ def test_only_the_site_at_fault_is_taken_back(npu, quirk, flaw):
     npu(GlobalAveragePool=quirk)
     result = layoutopt.optimize(two_sites(), target=TARGET)
     assert operators(result.model) == {"HardSwish": 1, "ReduceMean": 1} and result.report.verified
-    assert (result.report.chip.flaw, result.report.chip.taken_back) == (flaw, ("global_pool 1x4x6x6 1x4x1x1",))
+    (taken_back,) = result.report.chip.taken_back
+    assert result.report.chip.flaw == flaw and taken_back.endswith('by GlobalAveragePool" at `y`')
     assert layoutopt.optimize(two_sites(), target=result.target, verify=False).model == result.model
 
 

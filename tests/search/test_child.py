@@ -43,7 +43,7 @@ def test_the_api_starts_no_telemetry_and_leaves_the_environment(switch, tmp_path
 def test_one_module_imports_onnxruntime():
     files = Path(layoutopt.__file__).parent.rglob("*.py")
     importers = [file.name for file in files if re.search(r"^\s*(import|from) onnxruntime\b", file.read_text(), re.M)]
-    assert sorted(importers) == ["telemetry.py", "worker.py"]  # the quantiser's, which calls the first before that
+    assert importers == ["telemetry.py"]
 
 
 def test_a_child_outlives_an_error_a_crash_and_a_hang():

@@ -1,7 +1,9 @@
 """`measure` and `optimize --measure`, judged by stand-in runtimes whose answers are known."""
 
+import html
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -63,7 +65,10 @@ def test_the_cheapest_is_written_and_its_profile_gives_it_again(capsys, tmp_path
     assert found["after"] == min(row["cost"] for row in found["tried"]) < 8 and report["verified"]
     assert report["file_bytes"]["after"] == (tmp_path / "out.onnx").stat().st_size
     page = (tmp_path / "page.html").read_text()
-    assert all(row["name"] in page for row in found["tried"]) and page.count("which was written") == 1
+    assert (
+        all(html.escape(row["name"]).replace("`", "") in re.sub("</?code>", "", page) for row in found["tried"])
+        and page.count("which was written") == 1
+    )
     assert main.run(["optimize", str(SAMPLE), "again.onnx", "--target", "best.toml", "-q"]) == 0
     assert (tmp_path / "again.onnx").read_bytes() == (tmp_path / "out.onnx").read_bytes()
 
@@ -71,7 +76,7 @@ def test_the_cheapest_is_written_and_its_profile_gives_it_again(capsys, tmp_path
 def test_a_runtime_that_favours_the_original_gets_it_back(capsys, tmp_path):
     runtime = script("echo $((100 + (count - 8) * (count - 8)))")
     assert main.run(["optimize", str(SAMPLE), "out.onnx", "--measure", runtime, "--save-profile", "p.toml"]) == 0
-    assert "the original is kept" in capsys.readouterr().out
+    assert "the original is kept" in " ".join(capsys.readouterr().out.split())
     assert onnx.load("out.onnx") == onnx.load(SAMPLE) == layoutopt.optimize(SAMPLE, target="p.toml").model
 
 
@@ -131,7 +136,10 @@ def test_a_family_that_the_runtime_dislikes_is_switched_off():
     )
     assert [form.name for form in layoutopt.explain(model, target="nchw").forms] == ["conv_1x1"]
     result, found = contest('grep -aq Conv "$1" && echo 99 || echo $count', model, target="nchw")
-    assert (found.winner, found.after) == ("nchw -conv_1x1", 0) and not result.target.uses("conv_1x1")
+    assert (found.winner, found.after) == (
+        'nchw, without "a linear layer as a 1x1 Conv"',
+        0,
+    ) and not result.target.uses("conv_1x1")
 
 
 def test_a_winner_that_fails_verification_is_out(monkeypatch):

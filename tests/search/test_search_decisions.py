@@ -26,7 +26,9 @@ def climb_with(costs, is_thorough):
         tried.append(on)
         if best is None or costs(on) < costs(best):
             best = on
-            climb.won(Contestant(attempt, SimpleNamespace(offered={A, B, C}, forms=Counter(on))), is_ahead=True)
+            climb.won(
+                Contestant(attempt, SimpleNamespace(offered={A, B, C}, forms=Counter(on), sites={})), is_ahead=True
+            )
         else:
             climb.lost(costs(on) / costs(best))
     return best, tried

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import onnx
 
-from layoutopt.chips.qualcomm import provider, reports
+from layoutopt.chips.qualcomm import cost, provider, reports
 from layoutopt.runtimes.kinds.onnxruntime import session_options
 from layoutopt.runtimes.protocol import Floats, Offload, Profile, RunFailure, Runtime, Session, Workload
 from layoutopt.runtimes.telemetry import import_onnxruntime
@@ -60,6 +60,7 @@ def runtime(detail: str) -> Runtime | None:
         targets=("qnn",),
         floats=FLOATS,
         has_profile=True,
+        floor=cost.floor,
         needs_fixed_sizes=True,
         notes=() if chip == CHIPS[nearest] else (f"{borrowed} ({ESTIMATED[nearest]})",),
     )

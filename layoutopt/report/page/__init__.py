@@ -30,12 +30,11 @@ def render_page(title: str, original: Graph, optimised: Graph, report: Report) -
     return _page(
         title,
         sections.header(title, report),
-        sections.figures(report),
-        sections.verdict(report),
+        sections.summary(report),
         sections.notes(report),
         losses(report.quantisation),
         chart(report.measurement),
-        _by_node(report.measurement) if report.measurement else "",
+        _by_node(report.measurement) if report.measurement else _expected_on_the_cpu(report),
         sections.gains_by_form(report, report.measurement) if report.measurement else "",
         sections.forms(report),
         tag("h2", "The graph"),
@@ -58,8 +57,14 @@ def render_measurement(measurement: Measurement) -> str:
     )
 
 
+def _expected_on_the_cpu(report: Report) -> Markup:
+    is_expected = report.check_with and report.nodes_on_cpu() != 0
+    return sections.refusals("Expected on the CPU", report.refused_by_kind() if is_expected else [])
+
+
 def _by_node(measurement: Measurement) -> Markup:
-    return lines(costs(measurement), *map(sections.refusals, measurement.shown))
+    refusals = (sections.refusals(f"On the CPU in {row.name}", row.refused_by_kind()) for row in measurement.shown)
+    return lines(costs(measurement), *refusals)
 
 
 def _page(title: str, *parts: str) -> str:

@@ -8,10 +8,9 @@ from layoutopt.report.page.tables import table
 def chart(contest: Contest | None) -> Markup:
     if contest is None:
         return joined()
-    summary = contest.summary()
     return lines(
-        tag("h2", "Contestants"),
-        tag("p", f"{summary[:1].upper()}{summary[1:]}. Shorter is better."),
+        tag("h2", "What was tried"),
+        tag("p", "Each row is a result that the runtime has judged. Shorter is better."),
         bars(contest, contest.winner),
     )
 
@@ -31,6 +30,6 @@ def _row(reading: Reading, measurement: Measurement, longest: float, winner: str
     return [
         cost,
         "" if reading.ratio is None else f"{reading.ratio:.2f}",
-        joined(reading.name, tag("b", ", which was written") if role == "winner" else ""),
+        joined(prose(reading.name), tag("b", ", which was written") if role == "winner" else ""),
         joined(bar, prose(reading.problem or "")),
     ]

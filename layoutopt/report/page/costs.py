@@ -13,7 +13,8 @@ _MOST_LEVELS = 24
 _NO_COST = "no cost of its own"
 _READING_AID = (
     f"Click a row to open it. A node has {_NO_COST} if it was removed, or if the runtime fused it into a neighbour and "
-    "counts both there. A node that costs nothing in any of the models is left out."
+    "counts both there. A node that costs nothing in any of the models is left out. The floor is the least that "
+    "a node could cost, by the products that it must do and the data that it must touch, where the chip tells that."
 )
 
 
@@ -22,6 +23,7 @@ class _Branch:
     """A module, or a node if it has a `place`. Each figure is by the model's column."""
 
     costs: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float))
+    excess: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float))
     on_cpu: Counter[int] = field(default_factory=Counter)
     forms: dict[str, None] = field(default_factory=dict)
     children: dict[str, "_Branch"] = field(default_factory=dict)
@@ -68,6 +70,7 @@ def _add(root: _Branch, node: NodeCost | Refusal, column: int, *, is_open: bool)
         branch.is_open |= is_open
         if isinstance(node, NodeCost):
             branch.costs[column] += node.cost
+            branch.excess[column] += node.excess
             branch.forms |= dict.fromkeys(node.forms)
         else:
             branch.on_cpu[column] += 1
@@ -81,7 +84,7 @@ class _Drawing:
     longest: float
 
     def branches(self, parent: _Branch) -> Markup:
-        ranked = sorted(parent.children.items(), key=lambda pair: -max(pair[1].costs.values(), default=0))
+        ranked = sorted(parent.children.items(), key=lambda pair: -max(pair[1].excess.values(), default=0))
         return lines(*(self._branch(name, branch) for name, branch in ranked if branch.is_shown))
 
     def _branch(self, name: str, branch: _Branch) -> Markup:
@@ -100,6 +103,8 @@ class _Drawing:
         bar = tag("i", class_=f"model{column % 4}", style=f"width:{45 * cost / (self.longest or 1):.2f}%")
         mark = tag("strong", f"{counted(on_cpu, 'node')} on the CPU" if branch.children else "on the CPU")
         figure = self.measurement.spell(cost) if cost else "" if on_cpu else _NO_COST
+        if (excess := branch.excess.get(column, 0)) < cost:
+            figure += f", {excess:,.0f} above its floor"
         return tag("span", bar, figure, mark if on_cpu else "")
 
 

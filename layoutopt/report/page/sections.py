@@ -1,13 +1,15 @@
 """The parts of the page that are words and figures."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from layoutopt.report.gains import Gain, gains
-from layoutopt.report.measurement import Measurement, Reading
+from layoutopt.report.measurement import Measurement
+from layoutopt.report.nodes import Refusal
 from layoutopt.report.page.markup import Markup, joined, lines, prose, tag
 from layoutopt.report.page.tables import MAX_ROWS, omitted, table
 from layoutopt.report.reasons import Remaining
 from layoutopt.report.report import Report
+from layoutopt.report.summary import Statement
 from layoutopt.report.wording import spelled_size
 
 
@@ -16,32 +18,47 @@ def header(title: str, report: Report) -> Markup:
     return tag("header", tag("h1", title), tag("p", "Target ", tag("code", report.target), f", {purpose}."))
 
 
-def figures(report: Report) -> Markup:
-    return tag("div", *(_card(*row) for row in report.figures()), class_="cards")
+def summary(report: Report) -> Markup:
+    gained, checked, left, _ = report.summary()
+    cards = tag("div", *(_card(*row) for row in _figures(report)), class_="cards")
+    return lines(
+        _statements("What was gained", gained),
+        cards,
+        _statements("What was checked", checked),
+        _statements("What is left", left),
+    )
 
 
-def _card(title: str, before: int, after: int) -> Markup:
+def _statements(title: str, statements: Sequence[Statement]) -> Markup:
+    paragraphs = (tag("p", prose(text), class_=f"verdict {mood or 'plain'}") for text, mood in statements)
+    return lines(tag("h2", title), *paragraphs) if statements else joined()
+
+
+def _figures(report: Report) -> Iterator[tuple[str, float, float]]:
+    """The target's own measure comes first."""
+    rows: list[tuple[str, float | None, float | None]] = []
+    if (quantisation := report.quantisation) and quantisation.cycles:
+        rows = [("estimated cycles, in float and quantised", quantisation.float_cycles, quantisation.cycles)]
+    elif report.chip and report.chip.after:
+        rows = report.chip.figures()
+    elif contest := report.measurement:
+        rows = [(f"{contest.unit} in {contest.runtime}", contest.before, contest.after)]
+    for title, before, after in (*rows, *report.figures()):
+        if before is not None and after is not None:
+            yield title, before, after
+
+
+def _card(title: str, before: float, after: float) -> Markup:
     bars = (
-        tag("div", class_=f"bar {side}", style=f"width:{100 * number / max(before, after, 1):.1f}%")
+        tag("div", class_=f"bar {side}", style=f"width:{100 * max(number, 0) / max(before, after, 1e-9):.1f}%")
         for side, number in (("before", before), ("after", after))
     )
-    return tag("div", tag("h3", title.capitalize()), tag("p", f"{before:,} → ", tag("b", f"{after:,}")), *bars)
-
-
-def verdict(report: Report) -> Markup:
-    verification = report.verification
-    if verification is None:
-        return tag("p", "Not checked: the result was not run against the original.", class_="verdict doubtful")
-    summary = verification.summary()
-    return tag("p", prose(summary[:1].upper() + summary[1:]), class_=f"verdict {verification.mood}")
+    old, new = (f"{number:,.0f}" if abs(number) >= 1000 else f"{number:.4g}" for number in (before, after))
+    return tag("div", tag("h3", title[:1].upper() + title[1:]), tag("p", f"{old} → ", tag("b", new)), *bars)
 
 
 def notes(report: Report) -> Markup:
-    checks = (part.notes for part in (report, report.verification, report.measurement) if part is not None)
-    found = [*report.remarks(), *(f"Note: {note}" for notes in checks for note in notes)]
-    if report.check_with and not report.measurement:
-        groups = report.refused_by_kind()
-        found += [f"Expected on the CPU: {len(group)} like {group[0]}, as {group[0].reason}." for group in groups]
+    found = [*(f"Note: {note}" for note in report.summary().notes), *report.remarks()]
     items = (tag("li", prose(note)) for note in found[:MAX_ROWS])
     return joined(tag("ul", *items), omitted(len(found), "note"))
 
@@ -78,13 +95,13 @@ def _cause(gain: Gain, report: Report) -> Markup:
     return joined(_form(gain.form, report), remark)
 
 
-def refusals(row: Reading) -> Markup:
+def refusals(title: str, groups: Sequence[Sequence[Refusal]]) -> Markup:
     rows = [
-        (f"{len(group):,}", prose(str(group[0])), prose(group[0].reason), prose(group[0].advice))
-        for group in row.refused_by_kind()
+        (f"{len(group):,}", prose(group[0].with_its_shape()), prose(group[0].reason), prose(group[0].advice))
+        for group in groups
     ]
     listed = table("refused", ("nodes", "such as", "why", "what to do"), rows, figures=1)
-    return lines(tag("h2", f"On the CPU in {row.name}"), listed) if rows else joined()
+    return lines(tag("h2", title), listed) if rows else joined()
 
 
 def reasons(report: Report) -> Markup:
