@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 from typing import TYPE_CHECKING, NamedTuple
 
-from .terminal import COLOURS, say
+from .terminal import COLOURS, say, sentence
 
 if TYPE_CHECKING:
     from layoutopt import Report
@@ -41,8 +41,11 @@ def show_brief(report: Report, run: Run) -> None:
     gained, checked, left, notes = report.summary()
     parts = {"Gained": gained, "Checked": checked, "Left": left}
     entries = [_Entry(label, text, COLOURS[mood]) for label, part in parts.items() for text, mood in part]
-    forms = [_Entry("Changed", f"{form.count:,} x {form.description}") for form in report.forms[:_MOST_FORMS]]
-    extras = [*(_Entry("Note", note, "yellow") for note in notes), *([] if run.is_verbose else forms)]
+    forms = [
+        _Entry("Changed", f"In {form.count:,} place{'s' * (form.count > 1)}: {form.description}.")
+        for form in report.forms[:_MOST_FORMS]
+    ]
+    extras = [*(_Entry("Note", f"{sentence(note)}.", "yellow") for note in notes), *([] if run.is_verbose else forms)]
     ending = [_Entry("Wrote", f"{run.output} in {run.seconds:.1f} s."), *_next_step(report, run)]
     most, hidden = None if run.is_verbose else _LINES_A_STATEMENT, 0
 

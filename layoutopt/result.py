@@ -20,6 +20,7 @@ from layoutopt.pipeline import Options, Outcome
 from layoutopt.report.growth import growth_notes
 from layoutopt.report.quantisation import Quantisation
 from layoutopt.report.report import Applied, FileBytes, Report
+from layoutopt.report.wording import some_of
 from layoutopt.targets.forms import FORMS
 
 PathLike = str | os.PathLike[str]
@@ -121,11 +122,18 @@ def _report_on(outcome: Outcome, options: Options, draft: Draft) -> Report:
         verification=None,
         seconds=0,
         file_bytes=FileBytes(old_size, new_size),
-        forms=tuple(Applied(name, count, FORMS[name].description) for name, count in outcome.forms.most_common()),
+        forms=tuple(Applied(name, count, _described(name, outcome)) for name, count in outcome.forms.most_common()),
         refused=tuple(outcome.refused),
         flags_to_fix=flags_to_fix(draft.source.proto, interface.sample_shapes) if needs_fixing else None,
         check_with=target.check_with or None,
     )
+
+
+def _described(name: str, outcome: Outcome) -> str:
+    """A lowering's own words do not say what it replaces."""
+    form, sites = FORMS[name], (site for site in outcome.sites.values() if site.form == name and site.origins)
+    operators = list(dict.fromkeys(site.origins[0].op_type for site in sites)) if form.is_required else []
+    return f"for {some_of(operators)}, {form.description}" if operators else form.description
 
 
 def _vectors(values: list[Value], changed: Mapping[str, PermuteVector]) -> dict[str, PermuteVector | None]:

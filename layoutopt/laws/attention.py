@@ -77,7 +77,7 @@ def unguarded_softmax(m: Match, op: Sketch) -> Value:
 
 @lowering(
     "additive_mask",
-    "the same, with its mask as numbers to add",
+    "the same operator with its mask as numbers to add",
     Op("Attention", "queries", "keys", "data", "mask", ...),
     "base=qnn opset=23 q[1,2,3,4] k[1,2,5,4] m[3,5]: o = Less(m, [9.0,0.0,0.0,0.0,0.0])  y = Attention(q, k, k, o)",
     "base=qnn opset=23 q[1,6,8] m:bool[1,2,6,6]: y = Attention<is_causal=1, q_num_heads=2, kv_num_heads=2>(q, q, q, m)",

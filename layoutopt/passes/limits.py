@@ -60,7 +60,8 @@ def note_breaches(work: Work) -> None:
     ]
     for group in () if target.check_with else by_kind(work.tally.refused):  # there the summary leads with them
         work.tally.note(f"the result breaks a limit, as {group[0].reason}: {some_of(list(map(str, group)))}")
-    _note_idle_sites(work)
+    if not work.options.survey:  # a search tries sites that its other switches may do away with
+        _note_idle_sites(work)
 
 
 def _note_idle_sites(work: Work) -> None:

@@ -18,30 +18,26 @@ class Attempt(NamedTuple):
     options: Options
     start: Target
     """The target before any form was switched."""
-    places: tuple[str, ...] = ()
-    """The sites that were switched since, in words."""
+    changes: int = 0
 
     @property
     def name(self) -> str:
         return self.options.target.name
 
     def switched(self, form: str) -> "Attempt":
-        return self._changed(self.places, forms={form: not self.options.target.uses(form)})
+        is_on = not self.options.target.uses(form)
+        return self._changed(_in_words(form, is_on), 1, forms={form: is_on})
 
     def with_sites(self, switches: Mapping[str, bool], sites: Iterable[Site]) -> "Attempt":
-        known = {site.key: site for site in sites}
-        places = (_in_words(known[key].form, is_on) + known[key].where for key, is_on in switches.items())
-        return self._changed((*self.places, *places), sites=switches)
+        first = next(site for site in sites if site.key == next(iter(switches)))
+        return self._changed(_in_words(first.form, switches[first.key]) + first.where, len(switches), sites=switches)
 
-    def _changed(self, places: tuple[str, ...], **changes: Mapping[str, bool]) -> "Attempt":
-        """Named by what it changes, and where."""
-        target = Target.load(self.options.target, **changes)
-        forms = [
-            _in_words(each, target.uses(each)) for each in target.forms if target.uses(each) != self.start.uses(each)
-        ]
-        more = [f"and {counted(len(places) - 1, 'more such change')}"] if places[1:] else []
-        name = ", ".join([self.start.name, *forms, *places[:1], *more])
-        return Attempt(replace(self.options, target=replace(target, name=name)), self.start, places)
+    def _changed(self, what: str, count: int, **changes: Mapping[str, bool]) -> "Attempt":
+        """Named by its latest change, and where that is."""
+        others = self.changes + count - 1
+        name = f"{self.start.name} {what}" + (f", and {counted(others, 'other change')}" if others else "")
+        target = replace(Target.load(self.options.target, **changes), name=name)
+        return Attempt(replace(self.options, target=target), self.start, others + 1)
 
 
 def _in_words(form: str, is_on: bool) -> str:

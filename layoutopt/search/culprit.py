@@ -27,6 +27,8 @@ def blame(entrant: Entrant, arena: Arena, effort: Effort) -> None:
     if node:
         entrant.fails_at = place_of(legend.users_node(node))
         entrant.problem = _in_plain_words(entrant.fails_at, entrant.problem, arena.runtime)
+    elif arena.runtime.method == "estimate":
+        entrant.problem += f"; `optimize --target {arena.runtime.targets[0]}` writes a model as this compiler takes it"
 
 
 def _in_plain_words(place: Place, problem: str, runtime: Runtime) -> str:
@@ -44,15 +46,17 @@ def _by_cutting(entrant: Entrant, arena: Arena, effort: Effort) -> Node | None:
     graph = entrant.legend.graph
     nodes = [node for node in graph.main.nodes if any(value and value.varies for value in node.outputs)]
 
-    def fails(last: int) -> bool:
+    def fails(last: int, start: int = 0) -> bool:
         if effort.left < 0:
             raise TimeoutError
         log.info("looking for the node at which %s fails", entrant.name)
-        trial = arena.try_out(write(cut_out(graph, nodes[: last + 1])))
+        trial = arena.try_out(write(cut_out(graph, nodes[start : last + 1])))
         return trial.cost is None and trial.offload is None
 
     try:
         first = bisect_left(range(len(nodes)), True, key=fails)
+        if first == 0 and nodes[1:] and fails(len(nodes) - 1, start=len(nodes) - 1):
+            return None  # no node is at fault, but the whole, as by its opset
     except TimeoutError:
         entrant.problem = f"{entrant.problem}; a larger --effort would find the node"
         return None

@@ -137,7 +137,7 @@ def test_a_family_that_the_runtime_dislikes_is_switched_off():
     assert [form.name for form in layoutopt.explain(model, target="nchw").forms] == ["conv_1x1"]
     result, found = contest('grep -aq Conv "$1" && echo 99 || echo $count', model, target="nchw")
     assert (found.winner, found.after) == (
-        'nchw, without "a linear layer as a 1x1 Conv"',
+        'nchw without "a linear layer as a 1x1 Conv"',
         0,
     ) and not result.target.uses("conv_1x1")
 

@@ -67,5 +67,5 @@ def in_plain_words(error: str) -> str:
     """The toolkit's exceptions hold a whole traceback, which ends with the cause."""
     cause = " ".join(re.split(r"(?m)^\w*(?:Error|Exception): ", _DECORATION.sub("", error))[-1].split())
     if opset := re.match(r"Unsupport onnx opset (\d+), need <= (\d+)", cause):
-        return f"it has opset {opset[1]}, and the compiler takes {opset[2]} at most; `optimize --target rknn` lowers it"
+        return f"it has opset {opset[1]}, and the compiler takes {opset[2]} at most"
     return cause

@@ -27,7 +27,7 @@ def square_of_half(m: Match, op: Sketch) -> Value:
 
 @lowering(
     "bounded_softplus",
-    "the same from -87 up, below which it is 0 to within 2e-38",
+    "the same operator from -87 up, below which it is 0 to within 2e-38",
     Op("Softplus", "x"),
     "base=qnn x[4,8]: y = Softplus(x)",
 )
@@ -52,7 +52,7 @@ def factor_in_two(m: Match, op: Sketch) -> Value:
 
 @lowering(
     "from_the_front",
-    "the same, with each negative index counted from the front",
+    "the same operator with each negative index counted from the front",
     Op("Gather GatherElements ScatterElements ScatterND", "x", "at", ...),
     "base=qnn x[3,5] i:int64[3,2]: n = Sub(i, 1)  y = GatherElements<axis=1>(x, n)",
     "base=qnn x[3,5,2] i:int64[1,2] u[1,2]: n = Sub(i, [2,0])  y = ScatterND(x, n, u)",

@@ -13,7 +13,7 @@ _MOST_COPIES = 256
 
 @lowering(
     "pads_for_every_axis",
-    "the same, with pads for every axis",
+    "the same operator with pads for every axis",
     Op("Pad", "x", "widths", "filler?", "which"),
     'max_opset=17 x[2,3,4]: y = Pad<mode="edge">(x, [1,2], 0.0, [-2])',
 )
@@ -62,7 +62,7 @@ def triangle_mask(m: Match, op: Sketch) -> Value:
 
 @lowering(
     "split_by_sizes",
-    "the same, with its sizes spelled out",
+    "the same operator with its sizes spelled out",
     Op("Split", "x"),
     "max_opset=17 x[2,5]: a, b = Split<axis=1, num_outputs=2>(x)",
 )
@@ -91,7 +91,7 @@ def flat_gather(m: Match, op: Sketch) -> Value:
 
 @lowering(
     "flags_as_numbers",
-    "the same on floats, between Casts, for booleans",
+    "the same operator on floats, between Casts, for booleans",
     Op("GatherND ReduceMax ReduceMin", "x", ...),
     "base=qnn x:bool[2,3] i:int64[4,2]: y = GatherND(x, i)",
 )
@@ -102,7 +102,7 @@ def flags_as_numbers(m: Match, op: Sketch) -> Value:
 
 @lowering(
     "axis_from_the_front",
-    "the same operator, with its axis counted from the front",
+    "the same operator with its axis counted from the front",
     Op("GatherElements", "x", "at"),
     "refuse=GatherElements.axis x[2,3]: y = GatherElements<axis=-2>(x, [[0,1,1],[-1,1,0]])",
 )

@@ -14,7 +14,7 @@ from layoutopt.laws.moments import along_last_axis, normalised_in_groups
 
 @lowering(
     "norm_on_one_axis",
-    "the same, with its axes merged",
+    "the same operator with its axes merged",
     Op("LayerNormalization RMSNormalization", "x", "gain", "shift?"),
     "base=qnn x[2,3,4,5] G[4,5] B[4,5]: y = LayerNormalization<axis=-2>(x, G, B)",
 )
@@ -29,7 +29,7 @@ def norm_on_one_axis(m: Match, op: Sketch) -> Value:
 
 @lowering(
     "norm_of_an_image",
-    "the same, on an image of rank 4",
+    "the same operator on an image of rank 4",
     Op("InstanceNormalization BatchNormalization", "x", ...),
     "max_rank=4 x[2,3,2,3,4] G[3] B[3]: r = Relu(x)  y = InstanceNormalization(r, G, B)",
 )

@@ -162,7 +162,7 @@ def one_hot(m: Match, op: Sketch) -> Value:
 
 @lowering(
     "on_the_last_axis",
-    "the same on the last axis, between Transposes",
+    "the same operator on the last axis, between Transposes",
     Op(SOFTMAXES, "x"),
     "max_opset=12 opset=13 x[3,4,5]: y = Softmax<axis=1>(x)",
 )

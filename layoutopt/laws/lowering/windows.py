@@ -16,7 +16,7 @@ _MOST_GROUPS = 512
 
 @lowering(
     "zeros_between_taps",
-    "the same with zeros between its taps, and no dilation",
+    "the same operator with zeros between its taps, and no dilation",
     Op("Conv ConvTranspose", "x", Constant("w"), ...),
     "refuse=Conv.dilations x[1,2,7,8] W[2,2,2,3] B[2]: y = Conv<dilations=[3,2], strides=[2,1]>(x, W, B)",
     "refuse=ConvTranspose.dilations x[1,2,5] W[2,2,3]: y = ConvTranspose<dilations=[2], strides=[2]>(x, W)",
@@ -36,7 +36,7 @@ def zeros_between_taps(m: Match, op: Sketch) -> Value:
 
 @lowering(
     "stride_as_slice",
-    "the same without strides, and a Slice",
+    "the same operator without strides, and a Slice",
     Op("Conv", "x", "w", ...),
     "base=qnn x[1,2,7,8] w[2,2,2,3]: y = Conv<dilations=[3,2], strides=[2,1]>(x, w)",
 )
@@ -64,7 +64,7 @@ def _window(m: Match) -> tuple[list[int], list[int], list[int], list[int]]:
 
 @lowering(
     "overhang_as_padding",
-    "the same without `ceil_mode`, and with padding where a window hangs over",
+    "the same operator without `ceil_mode`, and with padding where a window hangs over",
     Op("AveragePool", "x", ...),
     "base=qnn x[1,2,7,8]: y = AveragePool<kernel_shape=[2,2], strides=[2,2], ceil_mode=1>(x)",
     "base=qnn x[1,2,8,8]: y = AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], ceil_mode=1,"

@@ -15,7 +15,7 @@ from layoutopt.report.wording import spelled_size
 
 def header(title: str, report: Report) -> Markup:
     purpose = f"chosen by {report.measurement.runtime}" if report.measurement else f"for {report.runtime}"
-    return tag("header", tag("h1", title), tag("p", "Target ", tag("code", report.target), f", {purpose}."))
+    return tag("header", tag("h1", title), tag("p", prose(f"Target {report.target}, {purpose}.")))
 
 
 def summary(report: Report) -> Markup:
@@ -44,7 +44,7 @@ def _figures(report: Report) -> Iterator[tuple[str, float, float]]:
     elif contest := report.measurement:
         rows = [(f"{contest.unit} in {contest.runtime}", contest.before, contest.after)]
     for title, before, after in (*rows, *report.figures()):
-        if before is not None and after is not None:
+        if before is not None and after is not None and (before or after):
             yield title, before, after
 
 
