@@ -19,11 +19,13 @@ _CONV = Op([name for name in with_calls("Conv", "ConvTranspose") if not name.end
     stage=Stage.LIMIT,
 )
 def activation_beside_conv(m: Match, op: Sketch) -> Replacement:
+    """A mere scale stays: a runtime would take it into the weights, whether or not those then keep their digits."""
     movers = [m.root]
     while (reader := m.index.only_reader(movers[-1].result)) and reader.is_a(*_MOVERS):
         movers.append(reader)
     moved = movers[-1].result
     activation = activation_of(moved, m.index)
+    require(not all(node.is_a("Mul", "Div") and len({*node.inputs}) > 1 for node in activation))
     activated = op.repeat(activation, {moved: m.conv})[activation[-1].result]
     require(m.index.only_reader(m.conv), len(m.conv.shape or ()) <= 4)
     return {activation[-1].result: op.repeat(movers, {m.conv: activated})[moved]}

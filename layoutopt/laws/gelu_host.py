@@ -8,14 +8,14 @@ from layoutopt.laws.gelu import is_usual_gelu
 
 
 @law(
-    Form("gelu_host", "a GELU or Swish behind a sum that changes nothing, which takes it in", default=False),
-    Op("Gelu Erf Sigmoid Tanh HardSwish", ...),
+    Form("gelu_host", "a GELU or Tanh behind a sum that changes nothing, which takes it in", default=False),
+    Op("Gelu Erf Tanh HardSwish", ...),
     "opset=20 x[1,4,3,3] W[4,2,1,1]: c = Conv<group=2>(x, W)  y = Gelu(c)",
     "x[2,3,4] G[4]: n = LayerNormalization(x, G)  d = Div(n, 1.4142135)  e = Erf(d)  a = Add(e, 1.0)  p = Mul(n, a)"
     "  y = Mul(p, 0.5)",
-    "x[2,3,4]: s = Sigmoid(x)  y = Mul(x, s)",
 )
 def gelu_host(m: Match, op: Sketch) -> Replacement:
+    """Not for a Sigmoid or Swish, which has fewer digits there."""
     require(not m.root.is_a("Erf") or is_usual_gelu(m.root, m.index))
     x = proven(m.root.operand().producer).operand() if m.root.is_a("Erf") else m.root.operand()
     nodes = activation_of(x, m.index) or [m.root]
