@@ -3,7 +3,7 @@
 import examples
 import numpy as np
 import pytest
-from kit import operators, optimise, run, with_forms
+from kit import operators, optimise, parse, run, with_forms
 
 import layoutopt
 from layoutopt.laws.moments import SPELLED_OUT
@@ -62,3 +62,13 @@ def test_two_readers_of_one_piece_of_a_sequence():
 def test_a_profile_may_forbid_identity(base):
     model = model_of("x[2,3]: t = Transpose(x)  y = Transpose(t)")
     assert set(operators(optimise(model, target=layoutopt.Target.load(base, forbidden=["Identity"])))) == {"Reshape"}
+
+
+def test_a_lifted_operator_follows_when_its_operand_is_replaced():
+    model = parse(
+        """(float[N,8,8,4] x, float[2,3,4] z) => (float[N,4,4,4] y, float[2,3,4] w) {
+        e = Relu(x)  s = Shape(e)  r = Reshape(e, s)  i = Identity(r)  t = Transpose<perm=[0,3,1,2]>(i)
+        p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(t)  y = Transpose<perm=[0,2,3,1]>(p)
+        a = Transpose<perm=[0,2,1]>(z)  b = Softmax(a)  w = Transpose<perm=[0,2,1]>(b) }"""
+    )
+    assert operators(optimise(model, target="qnn"))["MaxPool"] == 1

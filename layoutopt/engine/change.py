@@ -166,6 +166,8 @@ class Change:
         for reader in self.index.readers.pop(old, []):
             reader.inputs[reader.inputs.index(old)] = new
             self.index.readers[new].append(reader)
+            for member in reader.members:  # they are written again if the node stays as it is
+                member.inputs = [new if value is old else value for value in member.inputs]
 
     def _inherit(self) -> None:
         """A twin stands first for its old node. Each new node stands for those that went without a twin."""

@@ -19,6 +19,7 @@ FORM = Form("full_tiles", "pointwise operators and sums on a last axis that fill
     Op(POINTWISE, ...),
     "x[1,32,32] z[1,128,8]: r = Reshape(x, [1,128,8])  a = Add(z, r)  y = Relu(a)",
     "x[1,8,32] z[1,8,1,1,2] G[4,1,2]: r = Reshape(x, [1,8,4,4,2])  d = Mul(r, G)  y = Add(z, d)",
+    "x[1,8,12] z[1,8,3,1]: r = Reshape(x, [1,8,3,4])  y = Add(r, z)",
     "x[1,32,32]: r = Reshape(x, [1,128,8])  s = Sigmoid(r)  y = Mul(r, s)",
     stage=Stage.FINISH,
     shares=True,
@@ -47,11 +48,13 @@ def _fitted(operand: Value, shape: tuple[int, ...], wide: tuple[int, ...], op: S
         require(set(own[:cut]) <= {1})
         return op.derived(operand, lambda numbers: np.broadcast_to(numbers.reshape(own[cut:]), shape[cut:]), wide[-1:])
     period = math.prod(own[cut:])
-    require(
-        own[:cut] == shape[:cut],
-        any(own[at:] == shape[at:] and math.prod(shape[at:]) == period for at in range(len(shape))),
-    )
-    return op.Tile(op.reshape(operand, (*wide[:-1], period)), [*[1] * (len(wide) - 1), wide[-1] // period])
+    require(own[:cut] == shape[:cut])
+    rows = op.reshape(operand, (*wide[:-1], period))
+    if any(own[at:] == shape[at:] and math.prod(shape[at:]) == period for at in range(len(shape))):
+        return op.Tile(rows, [*[1] * (len(wide) - 1), wide[-1] // period])
+    require(is_finite(operand), operand.dtype in NPU_FLOATS, len(wide) > 1)
+    sources = np.broadcast_to(np.arange(period).reshape(own[cut:]), shape[cut:]).ravel()
+    return op.MatMul(rows, op.table((period, wide[-1]), lambda: np.eye(period)[:, sources], operand.dtype))
 
 
 @law(

@@ -66,8 +66,9 @@ def account(
 
 def _raised(part: Part, bits: int, roles: Roles) -> Raised:
     node = part if isinstance(part, Node) else part.producer or roles.index.readers[part][0]
+    kind = "activations" if part is not node else "weights" if node in roles.layers else "second operands"
     place = place_of(node)
-    return Raised(place.users_name, place.op_type, "weights" if part is node else "activations", bits)
+    return Raised(place.users_name, place.op_type, kind, bits)
 
 
 def _layers(model: Calibrated, quantised: onnx.ModelProto, judge: Judge) -> tuple[LayerLoss, ...]:
