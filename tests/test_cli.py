@@ -53,8 +53,8 @@ def test_the_summary_has_the_gain_and_verbose_adds_the_table(cli):
 
 def test_the_summary_says_when_a_file_grew_by_a_tenth(cli):
     onnx.save(parse("(float[1,3,4,5] x) => (float[1,3,4,5] y) { y = Conv(x, w) }", w=(3, 3, 1, 1)), "in.onnx")
-    assert "the file grows from" in cli("optimize", "in.onnx", "out.onnx", "--target", "nhwc").out
-    assert "the file grows" not in cli("optimize", "in.onnx", "out.onnx").out
+    assert "The file grows from" in cli("optimize", "in.onnx", "out.onnx", "--target", "nhwc").out
+    assert "file grows" not in cli("optimize", "in.onnx", "out.onnx").out
 
 
 def test_json_is_all_that_is_printed(cli):

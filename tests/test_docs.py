@@ -98,9 +98,15 @@ def test_every_standard_operator_has_a_rule_or_a_reason():
 def test_the_readme_commands_run(checkout):
     lines = [line for block in blocks(PAGES[0], "sh") for line in re.split(r"\n| && ", block)]
     commands = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("layoutopt ")]
-    commands = [command for command in commands if "qnn:v73" not in command or find_spec("onnxruntime_qnn")]
+    commands = [command for command in commands if "qnn:sm8650" not in command or find_spec("onnxruntime_qnn")]
     assert len(commands) > 3
     assert [run(command) for command in commands] == [0] * len(commands)
+
+
+def test_the_readme_shows_what_its_first_command_prints(checkout, capsys):
+    run(["optimize", "models/channels_last.onnx", "out.onnx"])
+    printed, shown = (re.sub(r"in \S+ s", "", text) for text in (capsys.readouterr().out, *blocks(PAGES[0], "text")))
+    assert printed == shown
 
 
 @pytest.mark.parametrize("name", ["README.md", "docs/targets.md", "docs/reference.md"])

@@ -87,7 +87,8 @@ def test_pictures_and_table_agree_with_the_figures(sample, target, explained):
     assert len(boxes(after, "wrapper")) == report.after.wrapper_transposes
     assert len(boxes(after, "remaining") + boxes(after, "wrapper")) == report.after.transposes
     assert sum(int(text(row[0])) for row in page.findall(".//*[@class='reasons']/tbody/tr")) == report.after.transposes
-    assert f"{report.before.net_bytes:,} → {report.after.net_bytes:,}" in text(page)
+    moved = report.before.net_bytes, report.after.net_bytes
+    assert ("{:,} → {:,}".format(*moved) in text(page)) == any(moved)
     assert all(hint.change in text(page) for hint in report.hints)
 
 
