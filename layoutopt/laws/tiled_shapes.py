@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from layoutopt.engine import RESHAPES, Array, Form, Match, Op, Replacement, Sketch, Stage, Value, law
+from layoutopt.engine import RESHAPES, Array, Constant, Form, Match, Op, Replacement, Sketch, Stage, Value, law
 from layoutopt.engine.proofs import fixed_shape, is_finite, length, proven, rank, require, scalar_of
 from layoutopt.graph.dtypes import NPU_FLOATS
 from layoutopt.laws.activations import POINTWISE, activation_of, is_activation
@@ -132,6 +132,23 @@ def row_sums_as_product(m: Match, op: Sketch) -> Value:
     require(m.setting("axes") in ([-1], [rank(m.x) - 1]), rank(m.x) > 1, m.x.dtype in NPU_FLOATS)
     require(m.setting("keepdims") in (0, 1), m.setting("noop_with_empty_axes", 0) in (0, 1))
     return op.reshape(op.MatMul(m.x, np.ones((length(m.x, -1), 1))), fixed_shape(m.root.result))
+
+
+@law(
+    FORM,
+    Op("MatMul", Op(RESHAPES, "wide", name="x"), Constant("w")),
+    "z[3,10] W[2,3]: r = Reshape(z, [3,5,2])  y = MatMul(r, W)",
+    "z[1,4,6] W[1,2,1]: r = Reshape(z, [1,4,3,2])  y = MatMul(r, W)",
+    stage=Stage.FINISH,
+)
+def groups_side_by_side(m: Match, op: Sketch) -> Value:
+    """A layer on each small group of features is one product, with its weight repeated along the diagonal."""
+    (*outer, groups, size), (*batch, _, width) = fixed_shape(m.x), fixed_shape(m.w)
+    require(outer, set(batch) <= {1}, groups > 1, length(m.wide, -1) == groups * size)
+    require(m.x.dtype in NPU_FLOATS, is_finite(m.x), is_finite(m.w))
+    shape = groups * size, groups * width
+    diagonal = op.derived(m.w, lambda w: np.kron(np.eye(groups, dtype=w.dtype), w.reshape(size, width)), shape)
+    return op.reshape(op.MatMul(op.reshape(m.x, (*outer, shape[0])), diagonal), fixed_shape(m.root.result))
 
 
 @law(
