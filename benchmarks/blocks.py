@@ -98,13 +98,18 @@ def stem(pick: Any) -> Block:
 
 
 def signal(pick: Any) -> Block:
-    width, kernel, dilation = pick([8, 8, 16, 32, 64, 128]), pick([3, 3, 5, 7, 9, 11, 15, 31, 63]), pick([1, 1, 3])
-    size, rows, reach = pick([64, 256, 1024, 2048, 4096]), pick([1, 1, 1, 8]), kernel // 2 * dilation
+    width, kernel, dilation = pick([8, 16, 32, 64, 128, 256]), pick([3, 3, 5, 7, 9, 11, 15, 31, 63]), pick([1, 1, 3])
+    sizes = [size for size in (64, 256, 1024, 2048, 4096, 8192, 16384, 32768) if size * width <= 1 << 20]
+    size, rows, reach = pick(sizes), pick([1, 1, 1, 8]), kernel // 2 * dilation
     block, flat = Block([1, width, *[rows] * (rows > 1), size // rows]), slice(rows == 1, None)
-    for stride in (pick([1, 1, 2]) if dilation == 1 else 1, 1):
+    is_residual = pick([False, False, True])
+    for stride in (pick([1, 1, 2]) if dilation == 1 and not is_residual else 1, 1):
         settings = {"pads": [0, reach][flat] * 2, "dilations": [1, dilation][flat], "strides": [1, stride][flat]}
+        start = block.last
+        if is_residual:
+            block.add("LeakyRelu")
         block.add("Conv", (width, width, *(1, kernel)[flat]), **settings)
-        block.add(pick(["LeakyRelu", "LeakyRelu", "Gelu"]))
+        block.add(*("Add", start) if is_residual else [pick(["LeakyRelu", "LeakyRelu", "Gelu"])])
     return block
 
 

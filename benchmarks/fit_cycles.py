@@ -92,7 +92,14 @@ def pairs_among(paths: list[Path], chosen: np.ndarray) -> np.ndarray:
     return np.array([pair for numbers in by_block.values() for pair in combinations(numbers, 2)])
 
 
-def fit(amounts: np.ndarray, costs: np.ndarray, chosen: np.ndarray, pairs: np.ndarray, prior: np.ndarray) -> np.ndarray:
+def fit(
+    amounts: np.ndarray,
+    costs: np.ndarray,
+    chosen: np.ndarray,
+    pairs: np.ndarray,
+    prior: np.ndarray,
+    is_free: np.ndarray,
+) -> np.ndarray:
     """Each round divides by the mean of cost and prediction, and gives outliers less weight."""
     rows = np.vstack([amounts[chosen], amounts[pairs[:, 0]] - amounts[pairs[:, 1]]])
     wanted = np.concatenate([costs[chosen], costs[pairs[:, 0]] - costs[pairs[:, 1]]])
@@ -104,8 +111,10 @@ def fit(amounts: np.ndarray, costs: np.ndarray, chosen: np.ndarray, pairs: np.nd
         scale /= np.sqrt(1 + np.abs(rows @ weights - wanted) * scale / 0.1)
         matrix = np.vstack([rows * scale[:, None] / units, np.sqrt(PULL) * np.eye(len(units))])
         goal = np.concatenate([wanted * scale, np.sqrt(PULL) * prior * units])
-        orthogonal, triangle = np.linalg.qr(matrix)
-        weights = nnls(triangle, orthogonal.T @ goal, maxiter=50_000)[0] / units
+        goal -= matrix @ (prior * units * ~is_free)
+        orthogonal, triangle = np.linalg.qr(matrix[:, is_free])
+        weights = prior.copy()
+        weights[is_free] = nnls(triangle, orthogonal.T @ goal, maxiter=50_000)[0] / units[is_free]
     return weights
 
 
@@ -117,6 +126,9 @@ def main() -> None:
     parser.add_argument("--blocks", type=int, default=12, help="of each model or family")
     parser.add_argument("--seed", type=int, default=0, help="another gives other blocks")
     parser.add_argument("--write", action="store_true", help="fit on all blocks, and replace the chip's weights")
+    parser.add_argument(
+        "--only", nargs="+", default=[""], metavar="PREFIX", help="with --write, the others stay as they are"
+    )
     args = parser.parse_args()
     console.print_versions("onnxruntime-qnn")
     with ProcessPoolExecutor() as pool:
@@ -127,7 +139,9 @@ def main() -> None:
     amounts = np.array([[each.get(name, 0) for name in names] for each in found])
     costs, prior = np.array([float(path.stem) for path in paths]), np.array([cost.WEIGHTS.get(n, 0) for n in names])
     is_kept_back = np.array([zlib.crc32(path.parts[-3].encode()) % 4 == 0 for path in paths])
-    expected = amounts @ fit(amounts, costs, ~is_kept_back, pairs_among(paths, ~is_kept_back), prior)
+    expected = amounts @ fit(
+        amounts, costs, ~is_kept_back, pairs_among(paths, ~is_kept_back), prior, np.ones(len(names), bool)
+    )
     console.print_header("blocks", "forms", "median factor of error", "90th percentile", "pairs", "picked rightly")
     is_cut = np.array([not path.parts[-3].startswith(GENERATED) for path in paths])
     parts = {"fitted": ~is_kept_back, "kept back": is_kept_back, "kept back, cut from models": is_kept_back & is_cut}
@@ -138,7 +152,8 @@ def main() -> None:
         errors = (f"{factor:.2f}" for factor in np.percentile(factors, [50, 90]))
         console.print_row(title, chosen.sum(), *errors, len(is_right), f"{is_right.mean():.1%}")
     if args.write:
-        weights = fit(amounts, costs, everything := np.ones(len(paths), bool), pairs_among(paths, everything), prior)
+        everything, is_free = np.ones(len(paths), bool), np.array([n.startswith(tuple(args.only)) for n in names])
+        weights = fit(amounts, costs, everything, pairs_among(paths, everything), prior, is_free)
         table = cost.WEIGHTS | {name: float(f"{weight:.3g}") for name, weight in zip(names, weights, strict=True)}
         table = {name: weight for name, weight in sorted(table.items()) if weight}
         Path(cost.__file__).with_name("weights.json").write_text(json.dumps(table, indent=0) + "\n")

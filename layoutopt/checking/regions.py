@@ -21,7 +21,7 @@ def kept_on_cpu(graph: Graph, nodes: Collection[Node]) -> Graph:
         wanted_later.update(value for node in members for value in reads(node) if value not in made)
     for stage, members in sorted(stages.items()):
         edition.scope.nodes += [_loop(edition, members, wanted_later)] if stage % 2 else members
-    return edition.graph
+    return edition.finished()
 
 
 def _stages(graph: Graph, on_cpu: set[Node]) -> dict[int, list[Node]]:
@@ -49,15 +49,26 @@ def _loop(edition: Edition, members: list[Node], wanted_later: set[Value]) -> No
         return Value(edition.name(name), body, None, dtype, shape)
 
     trip, going, goes_on = port("trip", TensorProto.INT64), *(port("going", TensorProto.BOOL) for _ in range(2))
-    body.inputs = list(map(declared, [trip, going, *(port("unused", value.dtype, None) for value in results)]))
+    unused = [port("unused", value.dtype, None) for value in results]
+    # A provider overlooks what a body reads from outside: it drops such weights, and groups nodes into cycles.
+    outer = dict.fromkeys(value for node in members for value in reads(node) if value not in inner)
+    read = [value for value in outer if not value.weight]
+    for value in outer:
+        inner[value] = own = edition.like(value, "on_cpu")
+        if value.weight:
+            own.scope, own.weight, body.initializers[own] = body, value.weight, value.weight
+    copies = [edition.like(value, "carried") for value in read]
+    body.inputs = list(map(declared, [trip, going, *unused, *(inner[value] for value in read)]))
     body.nodes = [replace(node, inputs=inside(node.inputs), outputs=inside(node.outputs)) for node in members]
-    body.nodes.append(Node("Identity", [going], body, outputs=[goes_on]))
-    body.outputs = list(map(declared, [goes_on, *(inner[value] for value in results)]))
+    for old, new in zip([going, *inside([*read])], [goes_on, *copies], strict=True):
+        body.nodes.append(Node("Identity", [old], body, outputs=[new]))
+    body.outputs = list(map(declared, [goes_on, *(inner[value] for value in results), *copies]))
     # ONNX infers no shape for what a Loop carries, and a chip takes no reader of a tensor that has none.
     edition.graph.annotations |= {value.name: declared(value)[1] for value in results}
     starts = [helper.tensor_dtype_to_np_dtype(value.dtype).type(0) for value in results]
     inputs = [edition.constant(start, "layoutopt_loop") for start in (np.int64(1), np.True_, *starts)]
     proto = helper.make_node("Loop", [], [], body=body.proto)
     name, origins = edition.name("float32_on_the_cpu"), members[0].origins
-    loop = Node("Loop", [*inputs], edition.scope, name=name, outputs=[*results], proto=proto, origins=origins)
+    outputs = [*results, *(edition.like(value, "unused") for value in read)]
+    loop = Node("Loop", [*inputs, *read], edition.scope, name=name, outputs=[*outputs], proto=proto, origins=origins)
     return replace(loop, bodies=(("body", body),))

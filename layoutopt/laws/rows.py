@@ -41,7 +41,7 @@ class _Cut(NamedTuple):
     "x[1,2,203] W[2,2,3] B[2]: y = Conv<pads=[4,0], dilations=[2]>(x, W, B)",
     "x[1,2,1,1000] W[2,2,1,3] V[2,2,1,3]: e = Elu(x)  c = Conv<strides=[1,5]>(e, W)  r = Tanh(c)"
     "  y = Conv<strides=[1,2]>(r, V)",
-    over=(7, 15),
+    over=(7, 15, 31),
 )
 def rows(m: Match, op: Sketch, about: int) -> Replacement:
     cut = _cut([_layer(m.root, m.index)], about)

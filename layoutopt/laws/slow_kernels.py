@@ -92,6 +92,24 @@ def joined_edges(m: Match, op: Sketch) -> Value:
     return with_edges(m, op)
 
 
+@law(
+    Form("slice_as_product", "a strided or reversing Slice as a product with zeros and ones", default=False),
+    Op("Slice", "x", ...),
+    "x[2,5,3]: y = Slice(x, [-1], [-9], [1], [-1])",
+    "x[2,3,7]: y = Slice(x, [1], [9], [-1], [2])",
+)
+def slice_as_product(m: Match, op: Sketch) -> Value:
+    """Its kernel copies one element at a time."""
+    (start,), (end,), (step,) = (m.setting(name, [1]) for name in ("starts", "ends", "steps"))
+    (axis,) = m.setting("axes", [0])
+    places = range(size := length(m.x, axis))[start:end:step]
+    require(step != 1, rank(m.x) > 1, len(places) == length(m.root.result, axis))
+    require(0 < size * len(places) <= _LARGEST_TABLE, m.x.dtype in NPU_FLOATS, is_finite(m.x))
+    table = op.table((size, len(places)), lambda: np.eye(size, dtype=bool)[:, places], m.x.dtype)
+    order = [*(other for other in range(rank(m.x)) if other != axis % rank(m.x)), axis % rank(m.x)]
+    return op.transpose(op.MatMul(op.transpose(m.x, order), table), np.argsort(order).tolist())
+
+
 _UNIT_LENGTH = Form("unit_length", "an L2 normalisation by a LayerNorm of the data and its negative", default=False)
 
 

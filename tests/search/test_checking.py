@@ -114,6 +114,16 @@ def test_what_needs_more_digits_stays_on_the_cpu_and_nothing_else(npu):
     onnx.checker.check_model(result.model, full_check=True)
 
 
+def test_the_real_chip_takes_what_stands_around_a_region_on_the_cpu(real_chips):
+    """The Add reads from both sides of the region, so the provider must see what the region reads."""
+    model = parse(
+        """(float[1,64] x) => (float[1,64] y) { r = Abs(x)  a = Mul(r, k)  s = Sin(a)  t = Tanh(r)  y = Add(s, t) }""",
+        k=np.float32(700.3),
+    )
+    chip = layoutopt.optimize(model, target="qnn", input_data={"x": np.arange(64, dtype="f")[None]}).report.chip
+    assert chip.repair.on_cpu and chip.after.partitions >= 1 and chip.after.snr > 40
+
+
 def test_a_model_that_is_inaccurate_on_noise_is_not_cut_up(npu):
     npu(Sin="wrong")
     result = layoutopt.optimize(parse(ANGLES), target=TARGET)

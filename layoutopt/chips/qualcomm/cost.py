@@ -140,7 +140,7 @@ def _conv(node: Node, old: Sizes, new: Sizes) -> Iterator[Work]:
             found | {"reach": tiles_in(new) * max(kernel), "span": found["weights"] * max(kernel)},
         )
     elif max(get("dilations", [1]), default=1) > 1:
-        yield f"dilated{thin}", found
+        yield f"dilated{thin}", found | {"overlong": found["elements"] * tiles.has_long_rows(new)}
     if kernel[-1] > 1 and not is_image(old):
         yield f"line{thin}", found
     if stride > 1:

@@ -19,6 +19,8 @@ def pointwise_kind(node: Node) -> str:
     if node.op_type in (*_CURVES, *_BOUNDS):
         kind = "bound" if node.op_type in _BOUNDS else "gelu" if "Gelu" in node.op_type or node.is_a("Erf") else "curve"
         kind = "tanh" if node.is_a("Tanh") else kind
+        if kind == "gelu" and _leaves_gelu_in_tiles(_maker(source)):
+            return "tiled_gelu"
         is_fused = _takes_in_activations(source) and (kind == "bound" or not _is_reshaped_inside(source))
         return f"fused_{kind}" if is_fused else kind
     if source is not node.result and _is_in_a_formula(node):
@@ -46,6 +48,13 @@ def follows_a_conv(node: Node) -> bool:
 
 def reads_flat_data(node: Node) -> bool:
     return all(is_flat(_maker(value)) for value in node.inputs if value and value.varies)
+
+
+def _leaves_gelu_in_tiles(maker: Node | None) -> bool:
+    """The kernels for lines and for dilations take in no GELU, and on their tiles it is ten times as slow as flat."""
+    if not (maker and maker.op_type == "Conv"):
+        return False
+    return len(sizes_of(maker.result)) == 3 or max(maker.attributes.get("dilations", [1]), default=1) > 1
 
 
 def _size(value: Value) -> int:

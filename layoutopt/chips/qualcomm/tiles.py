@@ -24,7 +24,7 @@ Work: TypeAlias = tuple[str, dict[str, float]]
 ROWS, COLUMNS, CHANNELS, VECTOR = 8, 4, 32, 64
 MOVES = ("Transpose", "Identity", *RESHAPES)
 _FLAT = ("LayerNormalization", "RMSNormalization", "Softmax", "LogSoftmax", "Gather", "Cast")
-_MOST_VALUES = 24
+_MOST_VALUES, _LONGEST_ROW = 24, 1280
 
 
 class Arrival(NamedTuple):
@@ -44,6 +44,11 @@ def tiles_in(shape: Sequence[int]) -> int:
 
 def is_image(shape: Sequence[int]) -> bool:
     return len(shape) > 3 and shape[-3] > 1
+
+
+def has_long_rows(shape: Sequence[int]) -> bool:
+    """The compiler spreads a line over one tile's rows, and cuts work only between such bands. A long one spills."""
+    return len(shape) > 2 and shape[-2] > _LONGEST_ROW * (1 if is_image(shape) else ROWS)
 
 
 def amounts(*tensors: Sizes) -> dict[str, float]:
@@ -146,7 +151,7 @@ def _reshaping(old: Sizes, new: Sizes) -> str:
     """From tiles to tiles. Lists of one width are all held alike."""
     images = [sizes for sizes in (old, new) if is_image(sizes)]
     if old[-1] != new[-1]:
-        return "recut_image" if images else "recut"
+        return "recut_image" if images else "recut_long" if any(map(has_long_rows, (old, new))) else "recut"
     if len(images) == 2:
         return "" if old[-3:] == new[-3:] else "regrid"
     return "" if not images else "ragged_grid" if images[0][-2] % COLUMNS else "grid"
