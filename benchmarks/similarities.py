@@ -1,7 +1,7 @@
 """How well MiniLM's similarities of real sentences agree before and after `--quantise`.
 
 The sentences are those of Python's own manual of its language, which every installation has. Half of them calibrate,
-and the other half are compared. Needs the extra bench, and tokenizers.
+and the other half are compared. Needs the extra bench, and tokenizers 1 or later.
 """
 
 import re
@@ -12,7 +12,7 @@ import numpy as np
 import onnxruntime
 from huggingface_hub import hf_hub_download
 from scipy.stats import spearmanr
-from tokenizers import Tokenizer
+from tokenizers import Padding, Tokenizer, Truncation
 
 import layoutopt
 
@@ -23,10 +23,9 @@ def feeds_of_sentences() -> list[dict[str, np.ndarray]]:
     text = " ".join(" ".join(topics.values()).split())
     found = sorted(set(re.findall(r"(?<=\. )[A-Z][a-z][A-Za-z ,-]{40,160}\.", text)))
     tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-    tokenizer.enable_padding(length=LENGTH)
-    tokenizer.enable_truncation(LENGTH)
+    tokenizer.padding, tokenizer.truncation = Padding(length=LENGTH), Truncation(max_length=LENGTH)
     fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
-    encoded = tokenizer.encode_batch(found[:SENTENCES])
+    encoded = tokenizer.compile().encode_batch(found[:SENTENCES])
     return [{name: np.array([getattr(each, field)]) for name, field in fields.items()} for each in encoded]
 
 

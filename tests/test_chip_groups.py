@@ -54,3 +54,13 @@ def test_a_product_before_a_sum_gets_a_bias_and_is_then_taken():
 def test_a_group_with_a_reader_outside_is_refused_and_not_lowered():
     model = between_transposes(QUANTISED.format("MatMulInteger") + " y = Div(r, s)", PRODUCT)
     assert refused(model) == ["DynamicQuantizeLinear", "MatMulInteger"]
+
+
+def test_a_dynamically_quantised_encoder_gets_no_node_more():
+    """Its look-up runs on the CPU anyway, and its product takes the GELU in."""
+    text = f"""(int64[1,128] ids) => (float[1,128,1536] y) {{ g = Gather(table, ids)  x = DequantizeLinear(g, step)
+        {QUANTISED.format("MatMulInteger")}  a = Add(b, r)  y = Gelu(a) }}"""
+    table, w = RNG.integers(0, 99, (9, 8)).astype(np.uint8), RNG.integers(-99, 99, (8, 1536)).astype(np.int8)
+    model = parse(text, 20, table=table, w=w, step=np.float32(0.01), b=(1536,))
+    assert operators(layoutopt.optimize(model, target="qnn").model) == operators(model)
+    assert refused(model) == ["Gather"]

@@ -215,3 +215,10 @@ def test_a_quantised_group_is_left_as_it_is():
     text = """(float[3,4] x) => (float[3,4] y) { m = MatMul(x, w)  s = Mul(m, half)
         q = QuantizeLinear(s, step)  y = DequantizeLinear(q, step) }"""
     assert not with_forms(parse(text, w=(4, 4), half=HALF, step=np.float32(0.1)), "qnn")[1]
+
+
+def test_a_small_gain_is_not_lost_beside_a_large_product_that_stays():
+    text = """(float[128,384] x, float[1,12,32,128] k) => (float[1,12,128,128] y) { q = Gemm(x, w, b)
+        r = Reshape(q, heads)  t = Transpose<perm=[0,2,1,3]>(r)  s = MatMul(t, k)  d = Div(s, root)  y = Softmax(d) }"""
+    model = parse(text, w=(384, 384), b=(384,), heads=[1, 128, 12, 32], root=np.float32(32**0.5))
+    assert not {"Div", "Mul"} & operators(optimise(model, target="qnn")).keys()

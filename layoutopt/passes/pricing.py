@@ -10,7 +10,7 @@ from layoutopt.rules.registry import is_pointwise
 from layoutopt.targets.target import Target
 
 _MARGIN = 0.04
-"""The share of the old nodes' cost that a change must save, as the cost is only a model."""
+"""The share of the replaced nodes' cost that a change must save, as the cost is only a model."""
 _PER_NEW_BYTE = 0.02
 """The file may grow, but each megabyte has to save 20,000 cycles."""
 _POINTWISE_STEPS = 4
@@ -25,7 +25,17 @@ def gain_of(change: Change, target: Target) -> float:
         after = target.cost([*change.added, *readers], results)
     if not target.has_cost or after >= before:
         return before - after
-    return before - after - _MARGIN * target.cost(change.removed) - _PER_NEW_BYTE * _growth(change)
+    return before - after - _MARGIN * target.cost(_replaced(change)) - _PER_NEW_BYTE * _growth(change)
+
+
+def _replaced(change: Change) -> list[Node]:
+    """A node that comes back with other numbers in its weight costs what it did, whatever the model's error."""
+
+    def work(node: Node) -> tuple[object, ...]:
+        return node.op_type, node.attributes.key, *(value and value.shape for value in (*node.inputs, *node.outputs))
+
+    again = set(map(work, change.added))
+    return [node for node in change.removed if work(node) not in again]
 
 
 def _readers(change: Change) -> list[Node]:

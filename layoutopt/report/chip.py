@@ -63,7 +63,8 @@ class ChipCheck:
             return f"compiled for {self.runtime}; its values there could not be checked"
         where = f"in the emulator of {self.runtime}, on {tried_on(self.samples)}"
         verdict = {"good": "right", "doubtful": "inaccurate", "bad": "wrong"}[self.mood]
-        figure = f"{after.snr:.1f} dB of signal to noise, where {FAIR_DB} is enough"
+        old = f" (the original has {self.before.snr:.1f})" if self.before and self.before.snr is not None else ""
+        figure = f"{after.snr:.1f} dB of signal to noise{old}, where {FAIR_DB} is enough"
         return f"{verdict} {where}: {figure}" + (f"; {after.fault}" if after.fault else "")
 
     def remarks(self) -> list[str]:

@@ -111,9 +111,20 @@ def _is_reshaped_inside(value: Value) -> bool:
     return bool(node and is_line and sizes_of(node.result)[-1] % ROWS)
 
 
+def _ends_an_integer_product(node: Node | None) -> bool:
+    """The provider makes one float product of it, its Cast, its scale and its bias."""
+    for op_type in ("Add", "Mul", "Cast"):
+        if node and node.is_a(op_type):
+            makers = (value.producer for value in node.inputs if value and value.shape == node.result.shape)
+            node = next(filter(None, makers), None)
+    return bool(node and node.is_a("MatMulInteger", "ConvInteger"))
+
+
 def _takes_in_activations(value: Value) -> bool:
     """A product does, a dense or depthwise Conv, and a sum of two tensors, which runs on the matrix unit too."""
     node = _maker(value)
+    if _ends_an_integer_product(node):
+        return True
     if node and node.op_type.startswith("Conv"):
         width, depth, *kernel = sizes_of(node.operand(1))
         return node.attributes.get("group", 1) == 1 or width <= CHANNELS or (depth == 1 and math.prod(kernel) > 1)

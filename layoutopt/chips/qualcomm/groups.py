@@ -24,6 +24,8 @@ def kept(index: Index, forbidden: frozenset[str]) -> set[Node]:
     groups = [_group_at(start, index) for start in index.nodes(_GROUPS)]
     # Where an integer product stays on the CPU, so should its quantiser, whose formula is slow and coarse in float16.
     groups += map(_quantiser_of, index.nodes(_ON_INTEGERS))
+    if list(index.nodes(_ON_INTEGERS)):
+        groups += map(_quantised_look_up, index.nodes(["DequantizeLinear"]))
     return {node for group in groups if forbidden.isdisjoint(each.op_type for each in group) for node in group}
 
 
@@ -41,6 +43,12 @@ def _group_at(start: Node, index: Index) -> list[Node]:
 def _quantiser_of(node: Node) -> list[Node]:
     maker = node.fed_by("DynamicQuantizeLinear") if node.is_a(*_ON_INTEGERS) else None
     return [maker] if maker else []
+
+
+def _quantised_look_up(dequantiser: Node) -> list[Node]:
+    """With no quantiser behind it, it runs on the CPU. To mend its indices on the chip would only add a partition."""
+    look_up = dequantiser.fed_by("Gather")
+    return [look_up] if look_up and not look_up.operand().varies else []
 
 
 def _dynamic_quantisation(quantiser: Node, index: Index) -> list[Node]:
