@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from kit import highest_rank, operators, parse, with_forms
+from kit import highest_rank, operators, optimise, parse, with_forms
 
 from layoutopt import Target
 
