@@ -76,6 +76,8 @@ def _next_step(report: Report, run: Run) -> list[_Entry]:
     chip, on_cpu, contest = report.check_with, report.nodes_on_cpu(), report.measurement
     if report.flags_to_fix or (report.quantisation and report.quantisation.is_no_faster):
         return []  # the lines above have said what to do
+    if any(node.needs_a_split for node in report.refused):
+        return advise("This cuts the model into stages that the NPU takes:", "split", run.model, "stages/")
     if contest and on_cpu is not None and contest.unit == "cycles":
         chip = contest.runtime
     if not chip:

@@ -45,7 +45,7 @@ def test_the_forecast_counts_all_behind_the_node_at_which_sizes_start_to_depend_
     ]
     assert main.run([*arguments, "--no-verify"]) == 0
     out = " ".join(capsys.readouterr().out.split())
-    assert "depend on data, from Range `frames` on" in out and "layoutopt split" in out
+    assert "depend on data, from Range `frames` on" in out and out.endswith("layoutopt split voice.onnx stages/")
     report = layoutopt.explain("voice.onnx", target="qnn", fix_shapes=True, input_data=TEXT)
     (behind,) = report.refused_by_kind()
     assert behind[0].name == "frames"
@@ -58,6 +58,13 @@ def test_the_compiler_agrees_with_the_forecast_and_is_not_asked_to_fix_shapes(re
     (reading,) = layoutopt.measure(result.model, on="qnn:v73").tried
     assert len(result.report.refused) == pytest.approx(reading.on_cpu, rel=0.1)
     assert not any("--fix-shapes" in node.advice for node in reading.refused)
+
+
+def test_the_forecast_counts_once_what_the_runtime_merges():
+    model = parse("""(float[4] x) => (int64[1,N] y) {
+        a = NonZero(x)  b = NonZero(x)  c = Neg(a)  d = Neg(b)  y = Add(c, d) }""")
+    refused = layoutopt.optimize(model, target="qnn", verify=False).report.refused
+    assert [node.op_type for node in refused] == ["NonZero", "Neg", "Add"]
 
 
 def test_sizes_that_come_from_other_sizes_do_not_depend_on_data():

@@ -1,6 +1,7 @@
 """Holds the graph against the target's limits, and against what the rules know."""
 
 from collections import Counter
+from collections.abc import Hashable, Iterable
 from difflib import get_close_matches
 
 import onnx
@@ -11,14 +12,14 @@ from layoutopt.domains.channels_last import standard_operator
 from layoutopt.engine.forms import Limits
 from layoutopt.errors import UsageError
 from layoutopt.files.protos import nested_nodes
-from layoutopt.graph.model import Graph, Node
+from layoutopt.graph.model import Graph, Node, Value
 from layoutopt.laws.gelu import is_usual_gelu
 from layoutopt.passes.runner import Work
 from layoutopt.report.nodes import Refusal, by_kind, place_of, sized_by_data
 from layoutopt.report.reasons import title_of
 from layoutopt.report.wording import some_of
 from layoutopt.rules.registry import NEWEST_OPSET, OLDEST_OPSET, signatures
-from layoutopt.shapes.dependence import behind_data_sizes
+from layoutopt.shapes.dependence import behind_data_sizes, draws
 from layoutopt.targets.target import Target
 
 
@@ -53,7 +54,8 @@ def note_breaches(work: Work) -> None:
     if culprits := ", ".join(title_of(node) for node in picky if _is_off_the_last_axis(node, work)):
         work.tally.note(f"the result breaks the target's limits with an operator off the last axis: {culprits}")
     behind = behind_data_sizes(work.graph) if target.fixed_sizes else {}
-    work.tally.refused = [sized_by_data(node, start) for node, start in behind.items()] + [
+    distinct = [node for node in _without_repeats(work.graph.main.nodes) if node in behind] if behind else []
+    work.tally.refused = [sized_by_data(node, behind[node]) for node in distinct] + [
         Refusal(**vars(place_of(node)), reason=reason, advice="no exact form is known; replace it in the model's code")
         for node in nodes
         if node not in behind and (reason := refusal(node, work.limits)) and not is_fused(node, work)
@@ -62,6 +64,22 @@ def note_breaches(work: Work) -> None:
         work.tally.note(f"the result breaks a limit, as {group[0].reason}: {some_of(list(map(str, group)))}")
     if not work.options.survey:  # a search tries sites that its other switches may do away with
         _note_idle_sites(work)
+
+
+def _without_repeats(nodes: list[Node]) -> Iterable[Node]:
+    """A runtime merges the nodes that compute the same before it places any."""
+    first: dict[Hashable, Node] = {}
+    same: dict[Value | None, Value | None] = {}
+
+    def identity(value: Value | None) -> Hashable:
+        numbers = value.numbers if value else None
+        return same.get(value, value) if numbers is None else (numbers.dtype, numbers.shape, numbers.tobytes())
+
+    for node in nodes:
+        work = node.op_type, node.domain, node.attributes.key, len(node.outputs), *map(identity, node.inputs)
+        kept = first.setdefault(node if node.bodies or draws(node) else work, node)
+        same.update(zip(node.outputs, kept.outputs, strict=True))
+    return first.values()
 
 
 def _note_idle_sites(work: Work) -> None:

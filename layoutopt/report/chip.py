@@ -75,7 +75,7 @@ class ChipCheck:
         if not (self.before and self.after):
             return
         if not self.before.loads:
-            yield f"{self.before.name} {self.before.problem}"
+            yield f"{self.before.name} does not compile; `layoutopt measure` on it names the node at fault"
         if self.keeps_the_original and self.flaw:
             yield f"the original is kept, as the optimised model {self.flaw}"
         if self.taken_back:

@@ -59,6 +59,10 @@ class Refusal(Place):
     reason: str
     advice: str
 
+    @property
+    def needs_a_split(self) -> bool:
+        return self.advice == _SPLIT
+
 
 Row = TypeVar("Row", bound=Place)
 
