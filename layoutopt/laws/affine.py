@@ -35,8 +35,9 @@ def _affine(m: Match) -> tuple[Value, int, Array, Array, Value]:
 
 @law(
     Form("affine_into_linear", "a scale and shift per channel inside the linear layers behind them", default=False),
-    Op("Mul BatchNormalization", ...),
+    Op("Mul Div BatchNormalization", ...),
     "x[2,3,4] W[4,5] B[5] H[4]: s = Mul(x, [1.0,1.1,-1.0,1.05])  a = Add(s, H)  m = MatMul(a, W)  y = Add(m, B)",
+    "x[2,3,4] W[4,5]: s = Div(x, [1.0,1.1,-1.0,1.05])  y = MatMul(s, W)",
     "x[1,2,3,3] W[4,2,3,3]: s = Mul(x, [[[2.0]],[[-2.1]]])  y = Conv<pads=[1,1,1,1]>(s, W)",
     "x[1,2,3,3] W[4,2,1,1] V[2,1,2,2] H[2]: n = BatchNormalization(x, [1.0,1.1], H, H, [1.0,1.1])  y = Conv(n, W)"
     "  z = Conv<group=2>(n, V)",
@@ -59,7 +60,7 @@ def affine_into_linear(m: Match, op: Sketch) -> Replacement:
 
 @law(
     Form("affine_as_product", "a scale per channel as a BatchNormalization or a diagonal product", default=False),
-    Op("Mul", ...),
+    Op("Mul Div", ...),
     "x[1,2,3,3] W[4,2,3,3]: s = Mul(x, [[[2.0]],[[-3.0]]])  y = Conv(s, W)",
     "x[2,3,4] H[4]: s = Mul(x, [1.0,2.0,-1.0,0.5])  y = Add(s, H)",
 )

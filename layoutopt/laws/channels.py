@@ -5,6 +5,7 @@ import numpy as np
 from layoutopt.domains.channels_last import SPATIAL_OPERATORS
 from layoutopt.engine import Array, Node, Value
 from layoutopt.engine.proofs import fixed_shape, known_shape, length, rank, require
+from layoutopt.graph.dtypes import NPU_FLOATS
 from layoutopt.graph.index import Index
 from layoutopt.rules.registry import is_pointwise
 
@@ -30,7 +31,7 @@ def _keeps_axes(node: Node) -> bool:
 
 def scale_and_shift(node: Node, axis: int) -> tuple[Value, Array, Array]:
     """Of a node that computes `x * gain + shift` for each channel: those three."""
-    require(node.is_a("Mul", "Add", "BatchNormalization"), not node.attributes.get("training_mode"))
+    require(node.is_a("Mul", "Div", "Add", "BatchNormalization"), not node.attributes.get("training_mode"))
     data = [value for value in node.inputs if value and not value.is_constant]
     require(len(data) == 1 and data[0].shape == known_shape(node.result), not any(node.outputs[1:]))
     (x,) = data
@@ -43,4 +44,7 @@ def scale_and_shift(node: Node, axis: int) -> tuple[Value, Array, Array]:
     sizes = (1,) * (rank(node.result) - rank(constants[0])) + fixed_shape(constants[0])
     require(sizes[axis] == np.prod(sizes))
     numbers = np.broadcast_to(constants[0].array().ravel().astype(np.float64), size)
-    return (x, numbers, np.zeros(size)) if node.is_a("Mul") else (x, np.ones(size), numbers)
+    if node.is_a("Div"):
+        require(x is node.input(0), x.dtype in NPU_FLOATS, numbers.all())
+        numbers = 1 / numbers
+    return (x, np.ones(size), numbers) if node.is_a("Add") else (x, numbers, np.zeros(size))

@@ -94,6 +94,12 @@ def _work_of(node: Node, is_turned: bool) -> Iterator[Work]:
     else:
         kind = _kind(node, old, new)
         yield kind, amounts(old, new) | {"rows": math.prod(old[:-1])}
+        if (
+            kind == "unit_norm"
+            and not (is_turned or is_image(old))
+            and (node.attributes.get("axis", -1) + 1) % len(old)
+        ):
+            yield "unit_norm_off_axis", amounts(old)
         if kind == "global_pool" and old[-1] % CHANNELS:
             yield "ragged_pool", amounts(old)
     if max(math.prod(sizes[:-4]) for sizes in (old, new)) > 1 and not node.is_a("Conv", "ConvTranspose"):
