@@ -20,6 +20,8 @@ class Run(NamedTuple):
     target: str | None
     seconds: float
     is_verbose: bool
+    page: str | None = None
+    profile: str | None = None
 
 
 class _Entry(NamedTuple):
@@ -46,7 +48,8 @@ def show_brief(report: Report, run: Run) -> None:
         for form in report.forms[:_MOST_FORMS]
     ]
     extras = [*(_Entry("Note", f"{sentence(note)}.", "yellow") for note in notes), *([] if run.is_verbose else forms)]
-    ending = [_Entry("Wrote", f"{run.output} in {run.seconds:.1f} s."), *_next_step(report, run)]
+    written = " and ".join(map(str, filter(None, [run.output, run.page, run.profile])))
+    ending = [_Entry("Wrote", f"{written} in {run.seconds:.1f} s."), *_next_step(report, run)]
     most, hidden = None if run.is_verbose else _LINES_A_STATEMENT, 0
 
     def height() -> int:
@@ -59,7 +62,8 @@ def show_brief(report: Report, run: Run) -> None:
             most -= 1
     if most:
         rest = f"{hidden} more note{'s' * (hidden > 1)} and all figures" if hidden else "all changes and figures"
-        extras.append(_Entry("", f"-v prints {rest}, and --report FILE.html draws them.", "dim"))
+        page = "the page has them too" if run.page else "--report FILE.html draws them"
+        extras.append(_Entry("", f"-v prints {rest}, and {page}.", "dim"))
     label = ""
     for entry in (*entries, *extras, *ending):
         for line in entry._replace(text=layoutopt.printable(entry.text)).lines(most):

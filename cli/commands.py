@@ -105,7 +105,8 @@ def optimize(
     elif not quiet:
         if verbose:
             summaries.show_details(result.report)
-        show_brief(result.report, Run(model, output, options["target"], time.perf_counter() - start, verbose))
+        seconds = time.perf_counter() - start
+        show_brief(result.report, Run(model, output, options["target"], seconds, verbose, page, profile))
 
 
 @layoutopt_command.command(epilog=TARGETS)

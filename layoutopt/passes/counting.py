@@ -16,7 +16,7 @@ from layoutopt.report.reasons import Remaining, Wrapper, account_for, entry_for,
 from layoutopt.rules.registry import Rules
 from layoutopt.shapes import infer
 
-_WRAPS = "it wraps {}, and a channels-last runtime cancels it against its own"
+_WRAPS = "it stands beside {}, where a channels-last runtime puts the opposite one, and cancels both"
 
 
 def count_before(work: Work) -> None:

@@ -67,7 +67,9 @@ def raise_opset(work: Work) -> bool:
         except InexpressibleError as error:
             work.tally.note(f"{name} stays spelled out, since the model cannot go to opset {wanted}: {error}")
         else:
-            work.tally.note(f"the opset goes from {opset} to {wanted}, which has {name}; `max_opset` limits that")
+            work.tally.note(
+                f"the opset goes from {opset} to {wanted}, which has {name}; a profile's `max_opset` limits that"
+            )
             return True
     return False
 

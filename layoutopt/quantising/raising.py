@@ -19,6 +19,7 @@ from layoutopt.graph.model import Node, Value
 from layoutopt.quantising import writing
 from layoutopt.quantising.calibrated import Calibrated
 from layoutopt.quantising.judging import Judge, Verdict
+from layoutopt.quantising.roles import NORMS
 from layoutopt.quantising.writing import FLOAT, Part, Widths
 
 log = logging.getLogger(__name__)
@@ -41,6 +42,8 @@ class Search:
         self._costs = {node: cost(node) for node in model.roles.nodes}
         self.tried: dict[int, Verdict] = {}
         """On the CPU, by the number of steps taken."""
+        self._at_once = 0
+        """So many first steps are taken together."""
 
     def widths(self, steps: int) -> Widths:
         return {**self._start, **dict(self.steps[:steps] if steps else ())}
@@ -53,6 +56,24 @@ class Search:
 
     def fewest_steps(self, goal: float, least: int = 0) -> int:
         """That reach it. All of them leave the model in float."""
+        steps = self._bisect(goal, max(least, self._at_once))
+        if not self._at_once and steps and self.share_of_float(steps) >= _TIME[16] and self._widen_all_activations():
+            return self._bisect(goal, self._at_once)
+        return steps
+
+    def _widen_all_activations(self) -> int:
+        """Where a mixture saves no time, 16 bits throughout are more accurate, and need no conversions."""
+
+        def is_widening(step: Step) -> bool:
+            return step.bits == 16 and (isinstance(step.part, Value) or step.part.is_a(*NORMS))
+
+        self._at_once = sum(map(is_widening, self.steps))
+        if self._at_once:
+            self.steps = sorted(self.steps, key=is_widening, reverse=True)
+            self.tried = {0: self.verdict(0)}
+        return self._at_once
+
+    def _bisect(self, goal: float, least: int) -> int:
         if self.verdict(least).score >= goal:
             return least
         most = len(self.steps)

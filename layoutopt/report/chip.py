@@ -47,7 +47,7 @@ class ChipCheck:
             f"estimated {self.unit}": "cost",
             "bytes of traffic": "traffic",
             "nodes on the CPU": "on_cpu",
-            "accuracy in dB": "snr",
+            "signal to noise in dB": "snr",
         }
         rows = [(title, getattr(self.before, name), getattr(self.after, name)) for title, name in fields.items()]
         return [row for row in rows if row[1:] != (None, None)]
@@ -64,7 +64,7 @@ class ChipCheck:
         where = f"in the emulator of {self.runtime}, on {tried_on(self.samples)}"
         verdict = {"good": "right", "doubtful": "inaccurate", "bad": "wrong"}[self.mood]
         old = f" (the original has {self.before.snr:.1f})" if self.before and self.before.snr is not None else ""
-        figure = f"{after.snr:.1f} dB of signal to noise{old}, where {FAIR_DB} is enough"
+        figure = f"{after.snr:.1f} dB of signal to noise{old}, where we ask for {FAIR_DB}"
         return f"{verdict} {where}: {figure}" + (f"; {after.fault}" if after.fault else "")
 
     def remarks(self) -> list[str]:

@@ -97,7 +97,7 @@ class Quantisation:
         figures = f"an estimated {self.cycles:,.0f} cycles, against {self.float_cycles:,.0f} in float"
         if self.is_no_faster:
             return f"quantised, it is no faster: {figures}; keep the float model, or lower --min-snr"
-        return f"quantised, it takes {self.cycles / self.float_cycles:.2f} of the time: {figures}"
+        return f"quantised, it takes {self.cycles / self.float_cycles:.2f} times the cycles: {figures}"
 
     def summary(self) -> str:
         where = "on the CPU" if self.judge == "the CPU" else f"in the emulator of {self.judge}"

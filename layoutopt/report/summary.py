@@ -74,7 +74,7 @@ def _on_the_chip(chip: ChipCheck) -> Iterator[Statement]:
         nodes = f"{counted(new.on_cpu or 0, 'node')} on the CPU, against {old.on_cpu} in the original"
         yield Statement(f"{figure}, with {nodes}", "good" if (new.on_cpu or 0) < (old.on_cpu or 0) else "doubtful")
     else:
-        share = f": {new.ratio:.2f} of the time" if new.ratio else ""
+        share = f": {new.ratio:.2f} times as many" if new.ratio else ""
         is_faster = bool(new.ratio and new.ratio < 1)
         yield Statement(f"{figure}, against {old.cost or 0:,.0f} before{share}", "good" if is_faster else None)
     if old.traffic and new.traffic:
@@ -88,7 +88,10 @@ def _transposes(report: Report) -> Statement:
         return Statement("the model has no Transposes to take out")
     counts = f"Transposes go from {old.net_transposes:,} to {new.net_transposes:,}"
     sizes = f"the data that they move from {spelled_size(old.net_bytes)} to {spelled_size(new.net_bytes)}"
-    return Statement(f"{counts}, and {sizes}", "good" if new.net_bytes < old.net_bytes else None)
+    idle = f". The runtime is expected to cancel {new.wrapper_transposes:,} more in the file" * bool(
+        new.wrapper_transposes
+    )
+    return Statement(f"{counts}, and {sizes}{idle}", "good" if new.net_bytes < old.net_bytes else None)
 
 
 def _checked(report: Report) -> Iterator[Statement]:
@@ -123,8 +126,8 @@ def _on_the_cpu(report: Report) -> Iterator[Statement]:
     count = report.nodes_on_cpu()
     groups: list[list[Refusal]] = report.refused_by_kind() if count != 0 else []
     if count is not None:
-        nodes = f"{counted(count, 'node')} on the CPU" if count else "no node on the CPU"
-        yield Statement(f"the compiler leaves {nodes}", "doubtful" if count else None)
+        some = f"the compiler leaves {counted(count, 'node')} on the CPU"
+        yield Statement(some, "doubtful") if count else Statement("nothing: the compiler puts every node on the NPU")
     elif not groups and not report.flags_to_fix:
         yield Statement("no node is expected on the CPU")
     for first, *others in groups[:_MOST_KINDS]:

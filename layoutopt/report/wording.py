@@ -57,4 +57,8 @@ def _method(report: Report) -> str:
         return "the original's"
     if report.strategy == "forward":
         return "from one forward pass, and need not be the best"
-    return "optimal over all candidates" if report.optimal else "the best found within the bound on effort"
+    return (
+        "optimal: no other choice among those considered moves fewer bytes"
+        if report.optimal
+        else "the best found within the bound on effort"
+    )

@@ -17,6 +17,7 @@ MEANINGS = {
     Role.REMAINING: "remains",
     Role.WRAPPER: "the runtime cancels it",
 }
+_COUNTED = {Role.WRAPPER: "that the runtime cancels"}
 
 
 class Caption(NamedTuple):
@@ -36,7 +37,7 @@ def caption(box: Box) -> Caption:
         kinds = clipped(", ".join(label for label, _ in operators), LINE_LENGTH)
         return Caption(nodes, _beside(nodes, box.steps[0].layout), kinds, [*tooltip, box.steps[0].layout])
     roles = Counter(step.role for step in box.steps)
-    transposes = ", ".join(f"{roles[role]} {role.value}" for role in TRANSPOSES if roles[role])
+    transposes = ", ".join(f"{roles[role]} {_COUNTED.get(role, role.value)}" for role in TRANSPOSES if roles[role])
     heading = f"{box.repeats} more like the above" if box.fold is Fold.REPEATS else f"{nodes} not drawn"
     summary = f"Transposes: {transposes or 'none'}"
     detail = summary if len(summary) <= LINE_LENGTH else clipped(transposes, LINE_LENGTH)

@@ -111,7 +111,7 @@ def reasons(report: Report) -> Markup:
     )
     return lines(
         tag("h2", "Why Transposes remain"),
-        table("reasons", headings, real, figures=3) if real else tag("p", "No Transpose remains."),
+        table("reasons", headings, real, figures=3) if real else tag("p", "No Transpose that moves data remains."),
         tag("h2", "Transposes that the runtime cancels") if cancelled else "",
         table("reasons", headings, cancelled, figures=3) if cancelled else "",
     )
