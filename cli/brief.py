@@ -78,7 +78,7 @@ def _next_step(report: Report, run: Run) -> list[_Entry]:
         return [_Entry("Next", purpose), _Entry("Next", " ".join(map(layoutopt.quoted, ["layoutopt", *words])), "cyan")]
 
     chip, on_cpu, contest = report.check_with, report.nodes_on_cpu(), report.measurement
-    if report.flags_to_fix or (report.quantisation and report.quantisation.is_no_faster):
+    if report.flags_to_fix or (report.quantisation and report.quantisation.is_no_faster and not report.chip):
         return []  # the lines above have said what to do
     if any(node.needs_a_split for node in report.refused):
         return advise("This cuts the model into stages that the NPU takes:", "split", run.model, "stages/")

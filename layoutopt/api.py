@@ -96,10 +96,12 @@ def optimize(
         if verification and result.target.check_with and not quantiser:
             result, first = check_on_chip(result, effort), result
             verification = verification if result is first else check(result._draft)
-        if verification is not None and not verification.agree:
-            raise MismatchError(f"{verification.summary()}; nothing was written, and this is a bug worth reporting")
+        _require_agreement(verification)
         if quantiser:
             _quantise(result, quantiser, plain if verify and not result.report.flags_to_fix else None, effort)
+            if faster := _faster_in_float(result, quantiser, plain, effort):
+                result, verification = faster, check(faster._draft)
+                _require_agreement(verification)
     verified = bool(verification and verification.verified)
     result.report = replace(
         result.report, verified=verified, verification=verification, seconds=time.perf_counter() - start
@@ -225,14 +227,38 @@ def _quantise(result: Result, quantiser: Quantiser, plain: Options | None, effor
         if not (plain and result.target.check_with):
             raise
         # The chip's floats may be at fault, which a repair mends.
-        samples = describe(source.proto, input_data=[each.feeds for each in quantiser.samples.for_judging()])
-        interface = replace(result._options.interface, input_data=samples.input_data, all_data=samples.all_data)
-        mended = check_on_chip(Result(source, replace(result._options, interface=interface), result._outcome), effort)
+        options = _with_held_out_samples(result._options, quantiser)
+        mended = check_on_chip(Result(source, options, result._outcome), effort)
         if not (chip := mended.report.chip) or not chip.repair:
             raise
         graph = pipeline.read_graph(Source(mended.model), Options(Target()))
         result._quantise(*quantiser.conclude(graph, rival))
         result.report = replace(result.report, notes=(*result.report.notes, f"repaired: {chip.repair}"))
+
+
+def _faster_in_float(result: Result, quantiser: Quantiser, plain: Options, effort: float | None) -> Result | None:
+    """The float result, where raising layers has made the quantised one slower, and float reaches the goal too."""
+    found = result.report.quantisation
+    if not (found and found.raised and found.cycles and found.is_no_faster) or found.score is not None:
+        return None
+    faster = check_on_chip(_solve(result._draft.source, _with_held_out_samples(plain, quantiser)), effort)
+    new = faster.report.chip and faster.report.chip.after
+    if not (new and new.cost and new.snr and new.cost < found.cycles and new.snr >= found.min_snr) or new.on_cpu:
+        return None
+    faster.report = replace(faster.report, quantisation=found.left_in_float(new.snr, new.cost))
+    return faster
+
+
+def _with_held_out_samples(options: Options, quantiser: Quantiser) -> Options:
+    feeds = [each.feeds for each in quantiser.samples.for_judging()]
+    samples = describe(quantiser.source.proto, input_data=feeds)
+    interface = replace(options.interface, input_data=samples.input_data, all_data=samples.all_data)
+    return replace(options, interface=interface)
+
+
+def _require_agreement(verification: Verification | None) -> None:
+    if verification is not None and not verification.agree:
+        raise MismatchError(f"{verification.summary()}; nothing was written, and this is a bug worth reporting")
 
 
 def _check(settings: Settings | None, spare: Interface | None, draft: Draft) -> Verification | None:

@@ -1,7 +1,7 @@
 """What quantising cost, as plain data. Figures are signal to noise in dB, on samples that calibration did not see."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from layoutopt.report.origins import Origin
 from layoutopt.verification.results import counted
@@ -88,13 +88,22 @@ class Quantisation:
     def worst_layers(self, most: int = 5) -> list[LayerLoss]:
         return sorted(self.layers, key=lambda layer: layer.own_snr)[:most]
 
+    def left_in_float(self, snr: float, cycles: float) -> "Quantisation":
+        """For the float result that is written instead. `cycles`, `curve` and `layers` still say what was tried."""
+        outputs = tuple(replace(output, snr=snr) for output in self.outputs)
+        unquantised = replace(self, is_all_float=True, raised=(), notes=(), same_top=None, on_cpu=0)
+        return replace(unquantised, outputs=outputs, float_cycles=cycles)
+
     def gain(self) -> str | None:
         """None where no compiler has said."""
-        if self.is_all_float:
+        if self.is_all_float and (self.raised or not self.cycles):
             return f"nothing is quantised, so it is no faster: only float reaches the goal of {self._goal}"
         if not (self.cycles and self.float_cycles):
             return None
         figures = f"an estimated {self.cycles:,.0f} cycles, against {self.float_cycles:,.0f} in float"
+        if self.is_all_float:
+            advice = "so the float result was written; a lower --min-snr may give a faster one"
+            return f"nothing is quantised: at {self._goal}, that is no faster, with {figures}, {advice}"
         if self.is_no_faster:
             return f"quantised, it is no faster: {figures}; keep the float model, or lower --min-snr"
         return f"quantised, it takes {self.cycles / self.float_cycles:.2f} times the cycles: {figures}"

@@ -57,7 +57,7 @@ def _gained(report: Report) -> Iterator[Statement]:
         yield from _on_the_chip(chip)
     elif report.check_with:
         yield Statement(f"the model is written for {report.runtime}. No compiler has said what that gains")
-    if quantisation:
+    if quantisation and not quantisation.is_all_float:
         yield Statement(f"the file goes from {' to '.join(map(spelled_size, vars(report.file_bytes).values()))}")
     elif not report.check_with or report.after.net_transposes < report.before.net_transposes:
         yield _transposes(report)
@@ -96,7 +96,7 @@ def _transposes(report: Report) -> Statement:
 
 def _checked(report: Report) -> Iterator[Statement]:
     """The file that was written comes first, and the float model behind a quantised one earns it no colour."""
-    verification, quantisation = report.verification, report.quantisation
+    verification, quantisation = report.verification, None if report.chip else report.quantisation
     if quantisation:
         is_doubtful = quantisation.weakest.snr < FAIR_DB or (report.check_with and quantisation.judge == "the CPU")
         yield Statement(quantisation.summary(), "doubtful" if is_doubtful else "good")

@@ -124,6 +124,20 @@ def test_the_real_chip_takes_what_stands_around_a_region_on_the_cpu(real_chips):
     assert chip.repair.on_cpu and chip.after.partitions >= 1 and chip.after.snr > 40
 
 
+def test_float_is_written_where_the_goal_makes_quantising_slower(npu):
+    npu(QuantizeLinear="slow")
+    model = parse(
+        "(float[2,8] x) => (float[2,8] y) { a = MatMul(x, w)  r = Relu(a)  y = MatMul(r, v) }", 21, w=(8, 8), v=(8, 8)
+    )
+    samples = [{"x": noise(1) + shift / 9} for shift in range(8)]
+    result = layoutopt.optimize(model, target=TARGET, quantise="w8a8", calibration=samples, min_snr=42)
+    assert "QuantizeLinear" not in operators(result.model) and result.report.verified
+    gained, checked, *_ = result.report.summary()
+    assert gained[0].text.startswith("Nothing is quantised: at 42 dB") and checked[0].text.startswith("Verified")
+    asked = layoutopt.optimize(model, target=TARGET, quantise="w8a8", calibration=samples, min_snr=0)
+    assert "QuantizeLinear" in operators(asked.model) and "no faster" in asked.report.summary().gained[0].text
+
+
 def test_a_model_that_is_inaccurate_on_noise_is_not_cut_up(npu):
     npu(Sin="wrong")
     result = layoutopt.optimize(parse(ANGLES), target=TARGET)
