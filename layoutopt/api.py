@@ -13,9 +13,10 @@ from typing import get_args
 
 from layoutopt import files, pipeline
 from layoutopt.checking import check_is_emulated, check_on_chip, inspect_values, verify_on_chip
+from layoutopt.checking.quantised import faster_in_float, quantise_result
 from layoutopt.chips.finding import find_runtime
 from layoutopt.choice.plan import Strategy
-from layoutopt.errors import AccuracyError, CannotVerifyError, MismatchError, UsageError
+from layoutopt.errors import CannotVerifyError, MismatchError, UsageError
 from layoutopt.files import Draft, ModelLike, Source
 from layoutopt.hints import find_hints
 from layoutopt.inputs import load, other_inputs
@@ -24,11 +25,11 @@ from layoutopt.interface.sample_sets import SampleSet
 from layoutopt.passes.validity import blaming_invalid
 from layoutopt.pipeline import Options
 from layoutopt.quantising.judging import Metric
-from layoutopt.quantising.quantiser import Quantiser, Wishes, quantiser_for
+from layoutopt.quantising.quantiser import Wishes, quantiser_for
 from layoutopt.quantising.samples import Calibration
 from layoutopt.report.measurement import Measurement
 from layoutopt.report.report import Report
-from layoutopt.result import Result, draft_of
+from layoutopt.result import Result
 from layoutopt.search import Effort, Subject, hold_contest, survey
 from layoutopt.targets.target import UNCHANGED, Target, TargetLike
 from layoutopt.verification import Settings, Verification, compare, compare_on_each_sample
@@ -98,8 +99,8 @@ def optimize(
             verification = verification if result is first else check(result._draft)
         _require_agreement(verification)
         if quantiser:
-            _quantise(result, quantiser, plain if verify and not result.report.flags_to_fix else None, effort)
-            if faster := _faster_in_float(result, quantiser, plain, effort):
+            quantise_result(result, quantiser, plain if verify and not result.report.flags_to_fix else None, effort)
+            if faster := faster_in_float(result, quantiser, plain, effort):
                 result, verification = faster, check(faster._draft)
                 _require_agreement(verification)
     verified = bool(verification and verification.verified)
@@ -215,45 +216,6 @@ def _solve(source: Source, options: Options, *, with_hints: bool = False) -> Res
         if with_hints:
             result.report = replace(result.report, hints=tuple(find_hints(source, options, outcome)))
     return result
-
-
-def _quantise(result: Result, quantiser: Quantiser, plain: Options | None, effort: float | None) -> None:
-    """With `plain`, which give the float result to compare with, the chip judges."""
-    source = result._draft.source
-    rival = (lambda: draft_of(source, plain, pipeline.run(source, plain))) if plain else None
-    try:
-        result._quantise(*quantiser.conclude(result._graph, rival))
-    except AccuracyError:
-        if not (plain and result.target.check_with):
-            raise
-        # The chip's floats may be at fault, which a repair mends.
-        options = _with_held_out_samples(result._options, quantiser)
-        mended = check_on_chip(Result(source, options, result._outcome), effort)
-        if not (chip := mended.report.chip) or not chip.repair:
-            raise
-        graph = pipeline.read_graph(Source(mended.model), Options(Target()))
-        result._quantise(*quantiser.conclude(graph, rival))
-        result.report = replace(result.report, notes=(*result.report.notes, f"repaired: {chip.repair}"))
-
-
-def _faster_in_float(result: Result, quantiser: Quantiser, plain: Options, effort: float | None) -> Result | None:
-    """The float result, where raising layers has made the quantised one slower, and float reaches the goal too."""
-    found = result.report.quantisation
-    if not (found and found.raised and found.cycles and found.is_no_faster) or found.score is not None:
-        return None
-    faster = check_on_chip(_solve(result._draft.source, _with_held_out_samples(plain, quantiser)), effort)
-    new = faster.report.chip and faster.report.chip.after
-    if not (new and new.cost and new.snr and new.cost < found.cycles and new.snr >= found.min_snr) or new.on_cpu:
-        return None
-    faster.report = replace(faster.report, quantisation=found.left_in_float(new.snr, new.cost))
-    return faster
-
-
-def _with_held_out_samples(options: Options, quantiser: Quantiser) -> Options:
-    feeds = [each.feeds for each in quantiser.samples.for_judging()]
-    samples = describe(quantiser.source.proto, input_data=feeds)
-    interface = replace(options.interface, input_data=samples.input_data, all_data=samples.all_data)
-    return replace(options, interface=interface)
 
 
 def _require_agreement(verification: Verification | None) -> None:
