@@ -5,7 +5,7 @@ import math
 import numpy as np
 from onnx import TensorProto
 
-from layoutopt.engine import Constant, Form, Match, Op, Replacement, Sketch, Value, law
+from layoutopt.engine import Constant, Form, Match, Op, Replacement, Sketch, Stage, Value, law
 from layoutopt.engine.proofs import fixed_shape, is_finite, length, proven, rank, require, scalar_of
 from layoutopt.graph.dtypes import NPU_FLOATS
 from layoutopt.laws.lowering.indexing import with_edges
@@ -97,9 +97,10 @@ def joined_edges(m: Match, op: Sketch) -> Value:
     Op("Slice", "x", ...),
     "x[2,5,3]: y = Slice(x, [-1], [-9], [1], [-1])",
     "x[2,3,7]: y = Slice(x, [1], [9], [-1], [2])",
+    stage=Stage.FINISH,
 )
 def slice_as_product(m: Match, op: Sketch) -> Value:
-    """Its kernel copies one element at a time."""
+    """Its kernel copies one element at a time. This comes late, as other laws do away with such Slices altogether."""
     (start,), (end,), (step,) = (m.setting(name, [1]) for name in ("starts", "ends", "steps"))
     (axis,) = m.setting("axes", [0])
     places = range(size := length(m.x, axis))[start:end:step]
