@@ -60,13 +60,6 @@ def test_layers_are_raised_until_the_goal_is_reached(goal, tmp_path):
     assert again.report.quantisation.weakest.snr == pytest.approx(report.weakest.snr, abs=0.5)
 
 
-def test_a_mixture_that_saves_no_time_gives_way_to_16_bits_throughout():
-    model = quantised(layers(), quantise="w8a8", min_snr=50).model
-    types = {tensor.name: tensor.data_type for tensor in model.graph.initializer}
-    widths = {types[node.input[2]] for node in model.graph.node if node.op_type == "QuantizeLinear"}
-    assert widths == {onnx.TensorProto.UINT16}
-
-
 def test_a_goal_that_only_float_reaches_is_said_first():
     first = quantised(layers(), min_snr=140).report.summary().gained[0]
     assert first.mood == "doubtful" and "no faster" in first.text

@@ -42,7 +42,7 @@ def account(
     has_metric: bool,
 ) -> Quantisation:
     model, verdict, (scheme, calibrating, held_out, goal) = search.model, outcome.verdict, basics
-    widths, start = search.widths(outcome.steps), search.widths(0)
+    widths, start = outcome.widths, search.widths(0)
     raised = (_raised(part, bits, model.roles) for part, bits in widths.items() if bits != start[part])
     return Quantisation(
         scheme,

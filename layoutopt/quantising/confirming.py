@@ -1,6 +1,7 @@
 """Has the chip's emulator judge what the search found on the CPU, and raises more where the chip loses more."""
 
 import logging
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from layoutopt.files import Draft
 from layoutopt.quantising import writing
 from layoutopt.quantising.judging import Judge, Verdict
 from layoutopt.quantising.raising import Search
+from layoutopt.quantising.writing import Widths
 from layoutopt.runtimes.computing import Computed, computer
 from layoutopt.runtimes.protocol import Offload, RunFailure
 
@@ -22,7 +24,7 @@ MOST_TRIALS, _ROUNDS = 2, 4
 
 
 class Outcome(NamedTuple):
-    steps: int
+    widths: Widths
     verdict: Verdict
     chip: str | None = None
     """The one that judged, if the CPU did not."""
@@ -35,7 +37,7 @@ class Outcome(NamedTuple):
 def confirm(search: Search, judge: Judge, goal: float, check_with: str, rival: Callable[[], Draft] | None) -> Outcome:
     steps = search.fewest_steps(goal)
     if not (check_with and rival):
-        return Outcome(steps, search.verdict(steps))
+        return Outcome(search.widths(steps), search.verdict(steps))
     store, feeds = search.model.store, [trial.feeds for trial in judge.trials[:MOST_TRIALS]]
     try:
         runtime = checking_runtime(check_with)
@@ -55,7 +57,7 @@ def confirm(search: Search, judge: Judge, goal: float, check_with: str, rival: C
         return outcome._replace(chip=runtime.name)
     except (UsageError, RunFailure) as error:
         cause = f"the model {error}" if isinstance(error, RunFailure) else str(error)
-        return Outcome(steps, search.verdict(steps), unchecked=f"{check_with}: {cause}")
+        return Outcome(search.widths(steps), search.verdict(steps), unchecked=f"{check_with}: {cause}")
 
 
 def _on_the_chip(
@@ -76,4 +78,9 @@ def _on_the_chip(
         least = steps + 1 + (len(search.steps) - steps) * (done - 1) // _ROUNDS
         higher = search.verdict(steps).score + (1 + done / 2) * (goal - verdict.score)
         steps = search.fewest_steps(higher, min(least, len(search.steps))) if done < _ROUNDS else len(search.steps)
-    return Outcome(steps, verdict, cycles=found.cost, offload=found.offload)
+    if wide := search.without_a_mixture(steps):
+        with suppress(RunFailure):
+            other = run(writing.quantised(search.model, wide), MOST_TRIALS)
+            if (other.cost or math.inf) < (found.cost or 0) and (judged := judge(other.outputs)).score >= goal:
+                return Outcome(wide, judged, cycles=other.cost, offload=other.offload)
+    return Outcome(search.widths(steps), verdict, cycles=found.cost, offload=found.offload)

@@ -130,7 +130,7 @@ class Quantiser:
         with _blaming_the_model():
             search, judge = self._search(graph)
             outcome = confirm(search, judge, self.goal, self._target.check_with, rival)
-            widths, store = search.widths(outcome.steps), search.model.store
+            widths, store = outcome.widths, search.model.store
             model = writing.quantised(search.model, widths)
             basics = self.scheme, self.samples.calibrating, self.samples.held_out, self.goal
             report = accounts.account(basics, search, outcome, judge, model, bool(self.wishes.metric))

@@ -23,7 +23,7 @@ from layoutopt.quantising.roles import NORMS
 from layoutopt.quantising.writing import FLOAT, Part, Widths
 
 log = logging.getLogger(__name__)
-_TRIALS, _LEAST_SHARE = 56, 0.01
+_TRIALS, _LEAST_SHARE, _MOSTLY_WIDE = 56, 0.01, 0.45
 _ISLAND = 4
 """A few nodes in float cost so many times their own cycles, for the conversions at their edges."""
 _WIDER = {4: 8, 8: 16, 16: FLOAT}
@@ -42,8 +42,6 @@ class Search:
         self._costs = {node: cost(node) for node in model.roles.nodes}
         self.tried: dict[int, Verdict] = {}
         """On the CPU, by the number of steps taken."""
-        self._at_once = 0
-        """So many first steps are taken together."""
 
     def widths(self, steps: int) -> Widths:
         return {**self._start, **dict(self.steps[:steps] if steps else ())}
@@ -56,24 +54,6 @@ class Search:
 
     def fewest_steps(self, goal: float, least: int = 0) -> int:
         """That reach it. All of them leave the model in float."""
-        steps = self._bisect(goal, max(least, self._at_once))
-        if not self._at_once and steps and self.share_of_float(steps) >= _TIME[16] and self._widen_all_activations():
-            return self._bisect(goal, self._at_once)
-        return steps
-
-    def _widen_all_activations(self) -> int:
-        """Where a mixture saves no time, 16 bits throughout are more accurate, and need no conversions."""
-
-        def is_widening(step: Step) -> bool:
-            return step.bits == 16 and (isinstance(step.part, Value) or step.part.is_a(*NORMS))
-
-        self._at_once = sum(map(is_widening, self.steps))
-        if self._at_once:
-            self.steps = sorted(self.steps, key=is_widening, reverse=True)
-            self.tried = {0: self.verdict(0)}
-        return self._at_once
-
-    def _bisect(self, goal: float, least: int) -> int:
         if self.verdict(least).score >= goal:
             return least
         most = len(self.steps)
@@ -81,6 +61,12 @@ class Search:
             middle = min((least + most) // 2, 4 * least + 8)  # a few steps usually do
             least, most = (least, middle) if self.verdict(middle).score >= goal else (middle, most)
         return most
+
+    def without_a_mixture(self, steps: int) -> Widths | None:
+        """16 bits for all activations, if those steps raise most of them: it needs no conversions."""
+        narrow = [part for part, bits in self._start.items() if bits == 8]
+        wide = {part: 16 for part in narrow if isinstance(part, Value) or part.is_a(*NORMS)}
+        return {**self._start, **wide} if wide and steps and self.share_of_float(steps) > _MOSTLY_WIDE else None
 
     def share_of_float(self, steps: int) -> float:
         """A rough estimate of the time."""

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -13,6 +14,7 @@ from kit import assert_same, operators, parse, run
 import layoutopt
 from layoutopt import Target, UsageError, api
 from layoutopt.checking.narrowing import fewest
+from layoutopt.quantising import confirming
 from layoutopt.runtimes.protocol import Floats, Runtime
 from layoutopt.search import Effort
 from layoutopt_cli.main import run as command
@@ -122,6 +124,22 @@ def test_the_real_chip_takes_what_stands_around_a_region_on_the_cpu(real_chips):
     )
     chip = layoutopt.optimize(model, target="qnn", input_data={"x": np.arange(64, dtype="f")[None]}).report.chip
     assert chip.repair.on_cpu and chip.after.partitions >= 1 and chip.after.snr > 40
+
+
+def test_16_bits_throughout_win_where_a_mixture_costs_more(monkeypatch):
+    """Of two models that are right, the chip's cost decides."""
+    search = mock.Mock(steps=[0] * 9, widths=lambda steps: "mixed", without_a_mixture=lambda steps: "wide")
+    monkeypatch.setattr(confirming.writing, "quantised", lambda model, widths: widths)
+
+    def chosen(costs, scores):
+        def run(widths, trials):
+            return mock.Mock(cost=costs[widths], outputs=widths)
+
+        return confirming._on_the_chip(search, lambda widths: mock.Mock(score=scores[widths]), 20, 3, run).widths
+
+    assert chosen({"mixed": 9, "wide": 7}, {"mixed": 21, "wide": 25}) == "wide"
+    assert chosen({"mixed": 6, "wide": 7}, {"mixed": 21, "wide": 25}) == "mixed"
+    assert chosen({"mixed": 9, "wide": 7}, {"mixed": 21, "wide": 19}) == "mixed"
 
 
 def test_float_is_written_where_the_goal_makes_quantising_slower(npu):
