@@ -72,3 +72,19 @@ def test_a_lifted_operator_follows_when_its_operand_is_replaced():
         a = Transpose<perm=[0,2,1]>(z)  b = Softmax(a)  w = Transpose<perm=[0,2,1]>(b) }"""
     )
     assert operators(optimise(model, target="qnn"))["MaxPool"] == 1
+
+
+@pytest.mark.parametrize(
+    ("signature", "opset", "node"),
+    [
+        ("(float[1,24,8,8] x) => (float[1,24,8,8] y)", 23, "RMSNormalization(x, gain)"),
+        ("(float[1,4,6,8,8] x) => (float[1,4,6,8,8] y)", 23, "RMSNormalization(x, gain)"),
+        ("(float[1,4,6,8,8] x) => (float[1,4,6,8,8] y)", 18, "Hardmax(x)"),
+        ("(float[1,4,8,8] x) => (float[1,4,16,16] y)", 10, 'Resize<mode="linear">(x, scales)'),
+    ],
+)
+def test_what_a_kernel_gets_wrong_is_right_without_the_check(signature, opset, node, real_chips):
+    constants = {"gain": (8,), "scales": np.float32([1, 1, 2, 2])}
+    model = parse(f"{signature} {{ y = {node} }}", opset, **{k: v for k, v in constants.items() if k in node})
+    (reading,) = layoutopt.measure(layoutopt.optimize(model, target="qnn", verify=False).model, on="qnn:v73").tried
+    assert reading.snr > 50 and not reading.on_cpu

@@ -165,7 +165,7 @@ def test_a_spelled_out_group_norm_becomes_instance_normalization(spelling):
 def test_what_only_resembles_a_norm_stays():
     model = norm("PyTorch", "2,5,8", [-1], (8,))
     model.graph.node[3].attribute[0].ints[:] = [1]
-    assert not operators(with_forms(model, "qnn")[0])["LayerNormalization"]
+    assert not with_forms(model, "qnn")[1]["layer_norm_anywhere"]
 
 
 @pytest.mark.parametrize("total", ["a = Add(g, beta)  r = Add(a, x)", "a = Add(x, g)  r = Add(beta, a)"])

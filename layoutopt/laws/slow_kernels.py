@@ -108,7 +108,9 @@ def slice_as_product(m: Match, op: Sketch) -> Value:
     require(0 < size * len(places) <= _LARGEST_TABLE, m.x.dtype in NPU_FLOATS, is_finite(m.x))
     table = op.table((size, len(places)), lambda: np.eye(size, dtype=bool)[:, places], m.x.dtype)
     order = [*(other for other in range(rank(m.x)) if other != axis % rank(m.x)), axis % rank(m.x)]
-    return op.transpose(op.MatMul(op.transpose(m.x, order), table), np.argsort(order).tolist())
+    rows = op.transpose(m.x, order)
+    picked = op.MatMul(op.reshape(rows, (math.prod(fixed_shape(rows)[:-1]), size)) if rank(rows) > 4 else rows, table)
+    return op.transpose(op.reshape(picked, (*fixed_shape(rows)[:-1], len(places))), np.argsort(order).tolist())
 
 
 _UNIT_LENGTH = Form("unit_length", "an L2 normalisation by a LayerNorm of the data and its negative", default=False)

@@ -73,7 +73,11 @@ def _outline(graph: Graph) -> Outline:
 def _has_gained_nothing(work: Work) -> bool:
     """The same operators on the same shapes: only names and constants' spellings can differ."""
     interface = work.options.interface
-    is_as_read = not work.graph.source.proto.functions and not work.options.target.max_opset
+    model = work.graph.source.proto
+    has_its_opset = any(
+        each.version == work.graph.opset for each in model.opset_import if each.domain in ("", "ai.onnx")
+    )
+    is_as_read = has_its_opset and not model.functions and not work.options.target.max_opset
     has_forms = any(site.is_applied and site.is_for_speed for site in work.tally.sites.values())
     if has_forms or not is_as_read or interface.changes_layouts or interface.fix_shapes:
         return False

@@ -11,6 +11,8 @@ from layoutopt.engine.proofs import fixed_shape, length, proven, rank, require, 
 from layoutopt.graph.dtypes import FLOATS, INDICES, NPU_FLOATS
 from layoutopt.laws.lowering import lowering
 
+_NARROW = 32
+
 
 @lowering(
     "square_of_half",
@@ -112,3 +114,17 @@ def batched_weight(m: Match, op: Sketch) -> Value:
     old, new = fixed_shape(m.whole), fixed_shape(m.root.result)
     require(rank(m.w) == 2, old, new, old[-1:] != fixed_shape(m.x)[-1:], math.prod(old[:-1]) == math.prod(new[:-1]))
     return op.reshape(op.MatMul(m.x, op.reshape(m.w, (1, *fixed_shape(m.w)))), new)
+
+
+@law(
+    Form("norm_of_rows", "a narrow RMSNorm on a plain list of rows", default=False, keeps_in_range=True),
+    Op("RMSNormalization", "x", "gain"),
+    "opset=23 x[1,9,2,4] W[4]: y = RMSNormalization(x, W)",
+    stage=Stage.SPELL,
+)
+def norm_of_rows(m: Match, op: Sketch) -> Value:
+    """A kernel for rows that fit into one tile mixes them up, if they come as a tall and narrow image."""
+    *outer, width = shape = fixed_shape(m.x)
+    require(math.prod(outer[:-1]) > 1, 0 < width <= _NARROW, m.gain.shape == (width,))
+    require(m.setting("axis") in (-1, len(outer)))
+    return op.reshape(op.like(m.root, op.reshape(m.x, (math.prod(outer), width)), axis=-1), shape)

@@ -6,7 +6,7 @@ import numpy as np
 from onnx import TensorProto
 
 from layoutopt.engine import Constant, Match, Op, Sketch, Value
-from layoutopt.engine.proofs import is_finite, known_shape, length, proven, rank, require, scalar_of
+from layoutopt.engine.proofs import fixed_shape, is_finite, known_shape, length, proven, rank, require, scalar_of
 from layoutopt.graph.dtypes import FLOATS, INDICES
 from layoutopt.laws.lowering import lowering
 from layoutopt.rules.versions import SOFTMAXES
@@ -139,11 +139,20 @@ def running_sum(m: Match, op: Sketch) -> Value:
     "an ArgMax, compared with each index",
     Op("Hardmax", "x"),
     "forbid=Hardmax x[2,5,3]: r = Round(x)  y = Hardmax<axis=1>(r)",
+    "forbid=Hardmax x[2,2,5,2,3]: y = Hardmax<axis=2>(x)",
 )
 def hardmax(m: Match, op: Sketch) -> Value:
     axis = m.setting("axis") % rank(m.x)
     require(m.opset >= 13 or axis == rank(m.x) - 1)
-    return op.cast(op.Equal(op.ArgMax(m.x, axis=axis), _along(np.arange(length(m.x, axis)), axis, m.x)), m.x.dtype)
+    if rank(m.x) > 4:  # as the comparison has to broadcast
+        shape = fixed_shape(m.x)
+        x = op.reshape(m.x, (math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])))
+        return op.reshape(_is_the_first_largest(x, 1, op), shape)
+    return _is_the_first_largest(m.x, axis, op)
+
+
+def _is_the_first_largest(x: Value, axis: int, op: Sketch) -> Value:
+    return op.cast(op.Equal(op.ArgMax(x, axis=axis), _along(np.arange(length(x, axis)), axis, x)), x.dtype)
 
 
 @lowering(
