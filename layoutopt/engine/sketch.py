@@ -1,5 +1,6 @@
 """Builds a law's expression beside the graph, which it does not touch."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -18,6 +19,8 @@ from layoutopt.graph.model import RESHAPES, Array, Graph, Node, Scope, Value
 from layoutopt.rules.registry import Rules
 from layoutopt.rules.schemas import schema_of
 from layoutopt.shapes import infer_node
+
+_LARGEST_TABLE = 1 << 24
 
 
 class Sketch(Builder):
@@ -79,7 +82,8 @@ class Sketch(Builder):
         return self.weight("layoutopt_weight", weight)
 
     def table(self, shape: Sequence[int], make: Callable[[], Array], dtype: int = TensorProto.FLOAT) -> Value:
-        """A large constant, which is computed only if the law is applied."""
+        """A large constant, which is computed only if the law is applied. The bound holds where no cost does."""
+        require(math.prod(shape) <= _LARGEST_TABLE)
         return self.derived(self.operand(0, dtype), lambda _: make(), shape)
 
     def require_later(self, holds: Callable[[], bool]) -> None:
