@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from kit import highest_rank, operators, optimise, parse, with_forms
 
+import layoutopt
 from layoutopt import Target
 
 HALF = np.float32(0.5)
@@ -166,6 +167,9 @@ def test_what_only_resembles_a_norm_stays():
     model = norm("PyTorch", "2,5,8", [-1], (8,))
     model.graph.node[3].attribute[0].ints[:] = [1]
     assert not with_forms(model, "qnn")[1]["layer_norm_anywhere"]
+    # With an onnx that lacks RMSNormalization, `whole_norm` and `unit_length` write a part of it by a LayerNorm.
+    target = layoutopt.Target.load("qnn", forms={"whole_norm": False})
+    assert not operators(with_forms(model, target)[0])["LayerNormalization"]
 
 
 @pytest.mark.parametrize("total", ["a = Add(g, beta)  r = Add(a, x)", "a = Add(x, g)  r = Add(beta, a)"])
