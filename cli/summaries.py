@@ -22,8 +22,8 @@ def _figures(report: Report) -> None:
     if report.forms:
         rows = ((form.count, form.description, form.name) for form in report.forms)
         table([("places", "what was written", "its name in a profile"), *rows], "><<")
-    if report.check_with and not report.measurement and report.nodes_on_cpu() != 0:
-        _refused("Expected on the CPU:", report.refused_by_kind())
+    if not report.measurement:
+        _refused("Expected on the CPU:", report.expected_on_cpu())
 
 
 def _verdict(verification: Verification) -> None:

@@ -106,7 +106,7 @@ def slice_as_product(m: Match, op: Sketch) -> Value:
     places = range(size := length(m.x, axis))[start:end:step]
     require(step != 1, rank(m.x) > 1, len(places) == length(m.root.result, axis))
     require(0 < size * len(places) <= _LARGEST_TABLE, m.x.dtype in NPU_FLOATS, is_finite(m.x))
-    table = op.table((size, len(places)), lambda: np.eye(size, dtype=bool)[:, places], m.x.dtype)
+    table = op.table((size, len(places)), lambda: np.equal.outer(range(size), places), m.x.dtype)
     order = [*(other for other in range(rank(m.x)) if other != axis % rank(m.x)), axis % rank(m.x)]
     rows = op.transpose(m.x, order)
     picked = op.MatMul(op.reshape(rows, (math.prod(fixed_shape(rows)[:-1]), size)) if rank(rows) > 4 else rows, table)

@@ -13,6 +13,7 @@ from layoutopt.choice.network import Network
 from layoutopt.choice.plan import Plan
 from layoutopt.choice.prices import bytes_moved
 from layoutopt.choice.wrappers import channels_first
+from layoutopt.files.protos import plain_domain
 from layoutopt.graph.model import RESHAPES, Graph, Node, Value
 from layoutopt.laws.fusion import in_group_norms
 from layoutopt.passes.interface import first_graph
@@ -75,7 +76,7 @@ def _has_gained_nothing(work: Work) -> bool:
     interface = work.options.interface
     model = work.graph.source.proto
     has_its_opset = any(
-        each.version == work.graph.opset for each in model.opset_import if each.domain in ("", "ai.onnx")
+        each.version == work.graph.opset for each in model.opset_import if not plain_domain(each.domain)
     )
     is_as_read = has_its_opset and not model.functions and not work.options.target.max_opset
     has_forms = any(site.is_applied and site.is_for_speed for site in work.tally.sites.values())

@@ -120,6 +120,10 @@ class Report:
             ("bytes in the file", self.file_bytes.before, self.file_bytes.after),
         ]
 
+    def expected_on_cpu(self) -> list[list[Refusal]]:
+        """By kind. Nothing for a target without a chip, or where its compiler has taken every node."""
+        return self.refused_by_kind() if self.check_with and self.nodes_on_cpu() != 0 else []
+
     def refused_by_kind(self) -> list[list[Refusal]]:
         return by_kind(self.refused)
 

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from layoutopt.report.chip import ChipCheck, Mood
 from layoutopt.report.faults import FAIR_DB
-from layoutopt.report.nodes import Refusal
 from layoutopt.report.wording import interface_changes, spelled_size
 from layoutopt.verification.results import counted
 
@@ -123,8 +122,7 @@ def _left(report: Report) -> Iterator[Statement]:
 
 
 def _on_the_cpu(report: Report) -> Iterator[Statement]:
-    count = report.nodes_on_cpu()
-    groups: list[list[Refusal]] = report.refused_by_kind() if count != 0 else []
+    count, groups = report.nodes_on_cpu(), report.expected_on_cpu()
     if count is not None:
         some = f"the compiler leaves {counted(count, 'node')} on the CPU"
         yield Statement(some, "doubtful") if count else Statement("nothing: the compiler puts every node on the NPU")

@@ -58,8 +58,7 @@ def render_measurement(measurement: Measurement) -> str:
 
 
 def _expected_on_the_cpu(report: Report) -> Markup:
-    is_expected = report.check_with and report.nodes_on_cpu() != 0
-    return sections.refusals("Expected on the CPU", report.refused_by_kind() if is_expected else [])
+    return sections.refusals("Expected on the CPU", report.expected_on_cpu())
 
 
 def _by_node(measurement: Measurement) -> Markup:
