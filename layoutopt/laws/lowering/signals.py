@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from layoutopt.engine import Constant, Match, Op, Replacement, Sketch, Value
+from layoutopt.engine import Array, Constant, Match, Op, Replacement, Sketch, Value
 from layoutopt.engine.proofs import fixed_shape, known_shape, length, rank, require, resized
 from layoutopt.laws.lowering import lowering
 
@@ -57,3 +57,29 @@ def unrolled(m: Match, op: Sketch) -> Replacement:
         lasts += [state] if state else []
     results = op.joined(everything, 1), op.joined(lasts, 0)
     return {old: new for old, new in zip(m.root.outputs, results, strict=False) if old}
+
+
+@lowering(
+    "coupled_gates",
+    "an LSTM whose forget gate has the input gate's weights, negated",
+    Op("LSTM", "x", Constant("w"), Constant("r"), "bias?", "lengths?", "state?", "cell?", "peepholes?"),
+    "refuse=LSTM.input_forget x[3,2,4] W[1,8,4] R[1,8,2]: y = LSTM<hidden_size=2, input_forget=1>(x, W, R)",
+    "refuse=LSTM.input_forget x[3,2,4] W[2,8,4] R[2,8,2] B[2,16] P[2,6]:"
+    ' y, h, c = LSTM<hidden_size=2, input_forget=1, direction="bidirectional">(x, W, R, B, "", "", "", P)',
+)
+def coupled_gates(m: Match, op: Sketch) -> Replacement:
+    """One minus a Sigmoid is the Sigmoid of the negative. The gates are stored as input, output, forget and cell."""
+    require(m.setting("input_forget"), set(m.setting("activations", [b"Sigmoid"])[::3]) == {b"Sigmoid"})
+    width, inputs = length(m.r, -1), list(m.root.inputs)
+
+    def coupled(weight: Array) -> Array:
+        gates = weight.reshape(len(weight), -1, width, *weight.shape[2:]).copy()
+        gates[:, 2::4] = -gates[:, 0::4]
+        return gates
+
+    for slot in (1, 2, 3, 7):
+        if weight := m.root.input(slot):
+            require(weight.is_constant)
+            inputs[slot] = op.derived(weight, coupled)
+    results = op.twin(m.root, inputs, m.root.attributes.replace(input_forget=0))
+    return {old: new for old, new in zip(m.root.outputs, results, strict=True) if old}
