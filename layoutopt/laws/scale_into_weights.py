@@ -21,6 +21,7 @@ _HALF, _MOST_STEPS = np.finfo(np.float16), 8
     "x[3,4] W[4,4] B[4]: g = Gemm(x, W, B)  r = Reshape(g, [3,2,2])  y = Mul(r, [[2.0,-2.1],[2.05,1.95]])",
     "x[1,4,3,3] W[2,4,1,1]: c = Conv(x, W)  y = Mul([[[0.5]],[[-0.52]]], c)",
     "x[3,4] k[4,3] W[4,4] B[4]: m = MatMul(x, W)  q = Add(m, B)  s = MatMul(q, k)  y = Div(s, 4.0)",
+    "x[3,4] W[4,4]: m = MatMul(x, W)  g = GatherElements<axis=1>(m, [[3,0],[1,1],[2,0]])  y = Mul(g, 0.25)",
     "x[3,4] z[3,4] C[3,4] S[3,4]: a = Mul(x, C)  b = Mul(z, S)  s = Add(a, b)  t = Transpose(s)  y = Mul(t, 0.25)",
 )
 def scale_into_weights(m: Match, op: Sketch) -> Value:
@@ -41,7 +42,7 @@ def _scaled(value: Value, scale: Array, m: Match, op: Sketch, steps: int) -> Val
     if node.is_a("Mul", "MatMul"):
         ways = [[slot] for slot in ((1, 0) if node.is_a("Mul") and node.operand(1).is_constant else (0, 1))]
     else:
-        require(node.is_a("Add", "Sub", "Concat", "Relu", "Transpose", *RESHAPES))
+        require(node.is_a("Add", "Sub", "Concat", "Relu", "Transpose", "GatherElements", *RESHAPES))
         ways = [list(range(len(node.inputs))) if node.is_a("Add", "Sub", "Concat") else [0]]
     for slots in ways:
         with suppress(NotProvenError):
