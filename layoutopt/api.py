@@ -13,7 +13,7 @@ from typing import get_args
 
 from layoutopt import files, pipeline
 from layoutopt.checking import check_is_emulated, check_on_chip, inspect_values, verify_on_chip
-from layoutopt.checking.quantised import faster_in_float, quantise_result
+from layoutopt.checking.quantised import quantise_result
 from layoutopt.chips.finding import find_runtime
 from layoutopt.choice.plan import Strategy
 from layoutopt.errors import CannotVerifyError, MismatchError, UsageError
@@ -99,9 +99,9 @@ def optimize(
             verification = verification if result is first else check(result._draft)
         _require_agreement(verification)
         if quantiser:
-            quantise_result(result, quantiser, plain if verify and not result.report.flags_to_fix else None, effort)
-            if faster := faster_in_float(result, quantiser, plain, effort):
-                result, verification = faster, check(faster._draft)
+            rival = plain if verify and not result.report.flags_to_fix else None
+            if (chosen := quantise_result(result, quantiser, rival, effort)) is not result:
+                result, verification = chosen, check(chosen._draft)
                 _require_agreement(verification)
     verified = bool(verification and verification.verified)
     result.report = replace(
