@@ -135,7 +135,7 @@ def broadcast_from(size: Size) -> frozenset[Size]:
 def fixed(shape: Iterable[Size]) -> tuple[int, ...] | None:
     """The shape as integers, unless a size is symbolic."""
     sizes = tuple(shape)
-    numbers = tuple(size for size in sizes if isinstance(size, int))
+    numbers = tuple([size for size in sizes if isinstance(size, int)])
     return numbers if len(numbers) == len(sizes) else None
 
 

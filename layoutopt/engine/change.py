@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, KeysView
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
 
 from layoutopt.engine.forms import Limits
 from layoutopt.engine.law import Law
@@ -21,24 +19,32 @@ from layoutopt.graph.quantisation import borders_quantisers
 from layoutopt.rules.registry import Rules
 from layoutopt.rules.signature import NotProvenError
 
-_UNBUILDABLE = (NotProvenError, ModelError, ArithmeticError, IndexError, ValueError)
+UNBUILDABLE = (NotProvenError, ModelError, ArithmeticError, IndexError, ValueError)
 
 
 def changes_at(root: Node, law: Law, index: Index, limits: Limits, rules: Rules) -> Iterator[Change]:
     """One for each match and alternative that can be built, overlooks nothing, and has the old type and shape."""
     alternatives: list[tuple[object, ...]] = [(each,) for each in law.over] or [()]
-    for match, alternative in product(law.pattern.matches(root, Match(root, index, limits)), alternatives):
-        with suppress(*_UNBUILDABLE):
-            sketch = Sketch(index.graph, rules, root.scope)
-            built = law.build(match, sketch, *alternative)
-            equals = {root.result: built} if isinstance(built, Value) else dict(built)
-            for node in match.nodes:
-                require(not match.overlooks(node, [new for new, old in sketch.twins.items() if old is node]))
-            require(all(_may_be_equal(old, new) for old, new in equals.items()))
-            equals = {old: new for old, new in equals.items() if index.readers[old] or old in index.exported}
-            change = Change(law, root, _with_makers(equals, sketch, index, limits), sketch, index, alternative)
-            require(not limits.kept or limits.kept.isdisjoint(change.removed))
-            yield change
+    for values, nodes in law.pattern.matches(root, limits.opset):
+        match = Match(root, index, limits, values, nodes)
+        for alternative in alternatives:
+            try:
+                yield _built(law, match, Sketch(index.graph, rules, root.scope), alternative)
+            except UNBUILDABLE:
+                continue
+
+
+def _built(law: Law, match: Match, sketch: Sketch, alternative: tuple[object, ...]) -> Change:
+    root, index, limits = match.root, match.index, match.limits
+    built = law.build(match, sketch, *alternative)
+    equals = {root.result: built} if isinstance(built, Value) else dict(built)
+    for node in match.nodes:
+        require(not match.overlooks(node, [new for new, old in sketch.twins.items() if old is node]))
+    require(all(_may_be_equal(old, new) for old, new in equals.items()))
+    equals = {old: new for old, new in equals.items() if index.readers[old] or old in index.exported}
+    change = Change(law, root, _with_makers(equals, sketch, index, limits), sketch, index, alternative)
+    require(not limits.kept or limits.kept.isdisjoint(change.removed))
+    return change
 
 
 def _may_be_equal(old: Value, new: Value) -> bool:

@@ -7,9 +7,10 @@ A string matches any value, and the same one wherever it recurs. One that ends i
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import chain, repeat
 from types import EllipsisType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -22,6 +23,10 @@ from layoutopt.rules.schemas import defaults_of, schema_of
 
 _COMMUTATIVE = frozenset({"Add", "Mul", "Max", "Min", "And", "Or", "Equal"})
 _IDLE_ELEMENT = {"pads": 0, "output_padding": 0, "strides": 1, "dilations": 1}
+
+
+Bound: TypeAlias = tuple[dict[str, Value], dict[Node, "Op"]]
+"""The values by their names, and the nodes with their patterns."""
 
 
 class Constant(NamedTuple):
@@ -40,14 +45,21 @@ class Op:
         self.operands = [operand for operand in operands if not isinstance(operand, EllipsisType)]
         self.is_strict, self.name = len(self.operands) == len(operands), name
 
-    def matches(self, node: Node, so_far: Match) -> Iterator[Match]:
+    def matches(self, node: Node, opset: int, so_far: Bound = ({}, {})) -> list[Bound]:
         """Each way in which the node fits."""
-        is_fit = full_name(node) in self.op_types or node.is_a(*self.op_types)
-        if is_fit and any(node.outputs[:1]) and (node.domain or is_understood(node.op_type, so_far.opset)):
-            is_pair = node.op_type in _COMMUTATIVE and len(node.inputs) == 2 and self.operands
-            for named in _bound(self.name, node.result, so_far.extended(so_far.values, {**so_far.nodes, node: self})):
-                for inputs in (node.inputs, node.inputs[::-1]) if is_pair else (node.inputs,):
-                    yield from _each(self.operands, inputs, named)
+        is_fit = node.is_a(*self.op_types) or (node.domain and full_name(node) in self.op_types)
+        if not (is_fit and node.outputs and node.outputs[0] and (node.domain or is_understood(node.op_type, opset))):
+            return []
+        is_pair = node.op_type in _COMMUTATIVE and len(node.inputs) == 2 and self.operands
+        start, found = _bound(self.name, node.result, (so_far[0], {**so_far[1], node: self})), []
+        for inputs in (node.inputs, node.inputs[::-1]) if is_pair else (node.inputs,):
+            ways = start
+            for pattern, value in zip(self.operands, chain(inputs, repeat(None)), strict=False):
+                ways = [way for earlier in ways for way in _fits(pattern, value, opset, earlier)]
+                if not ways:
+                    break
+            found += ways
+        return found
 
 
 Pattern: TypeAlias = Op | Constant | str
@@ -70,9 +82,6 @@ class Match:
     @property
     def opset(self) -> int:
         return self.limits.opset
-
-    def extended(self, values: dict[str, Value], nodes: dict[Node, Op]) -> Match:
-        return Match(self.root, self.index, self.limits, values, nodes)
 
     def get(self, name: str) -> Value | None:
         return self.values.get(name)
@@ -116,26 +125,18 @@ def interface(op_type: str, opset: int, domain: str = "") -> tuple[list[str], di
     return [each.name for each in schema.inputs], defaults_of(schema)
 
 
-def _bound(name: str, value: Value, so_far: Match) -> Iterator[Match]:
-    if so_far.values.get(name, value) is value:
-        yield so_far.extended({**so_far.values, name: value}, so_far.nodes) if name else so_far
+def _bound(name: str, value: Value, so_far: Bound) -> list[Bound]:
+    values, nodes = so_far
+    if not name:
+        return [so_far]
+    return [({**values, name: value}, nodes)] if values.get(name, value) is value else []
 
 
-def _each(patterns: Sequence[Pattern], values: Sequence[Value | None], so_far: Match) -> Iterator[Match]:
-    if not patterns:
-        yield so_far
-        return
-    for found in _fits(patterns[0], values[0] if values else None, so_far):
-        yield from _each(patterns[1:], values[1:], found)
-
-
-def _fits(pattern: Pattern, value: Value | None, so_far: Match) -> Iterator[Match]:
+def _fits(pattern: Pattern, value: Value | None, opset: int, so_far: Bound) -> list[Bound]:
     if isinstance(pattern, Op):
-        if value and value.producer and value.producer.outputs[0] is value:
-            yield from pattern.matches(value.producer, so_far)
-        return
+        maker = value.producer if value else None
+        return pattern.matches(maker, opset, so_far) if maker and maker.outputs[0] is value else []
     name = pattern if isinstance(pattern, str) else pattern.name
     if value is None:
-        yield from [so_far] * name.endswith("?")
-    elif isinstance(pattern, str) or value.is_constant:
-        yield from _bound(name.rstrip("?"), value, so_far)
+        return [so_far] * name.endswith("?")
+    return _bound(name.rstrip("?"), value, so_far) if isinstance(pattern, str) or value.is_constant else []

@@ -30,8 +30,8 @@ def neutral(m: Match, op: Sketch) -> Value:
     """Such as a mask that masks nothing. A GroupNorm is fused only with its Mul and its Add."""
     maker = m.other.producer
     unit = maker.operand() if maker and maker.is_a("Expand") else m.other
-    require(m.x.shape == known_shape(m.root.result), unit.is_constant, not is_in_a_group_norm(m.root))
-    require(np.all(unit.array() == _NEUTRAL[m.root.op_type]))
+    require(unit.is_constant and m.x.shape == known_shape(m.root.result))
+    require(np.all(unit.array() == _NEUTRAL[m.root.op_type]) and not is_in_a_group_norm(m.root))
     return m.x
 
 

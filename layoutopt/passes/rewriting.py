@@ -28,9 +28,10 @@ def rewrites(stage: Stage) -> Pass:
 
 
 def _run(stage: Stage, work: Work) -> bool:
-    sweeper = _Sweeper(work, stage, [each for each in LAWS if each.stage is stage and _is_wanted(each, work)])
-    count = 0
-    work.verdicts.forget_the_graph()
+    if not (laws := [each for each in LAWS if each.stage is stage and _is_wanted(each, work)]):
+        return False
+    sweeper, count = _Sweeper(work, stage, laws), 0
+    work.verdicts.forget()
     while sum(map(sweeper.sweep, list(work.graph.main.scopes()))):
         count += 1
     if count:
@@ -40,6 +41,8 @@ def _run(stage: Stage, work: Work) -> bool:
 
 def _is_wanted(law: Law, work: Work) -> bool:
     options, name = work.options, law.form.name
+    if law.form.is_required and not options.target.support(work.graph.opset).has_limits:
+        return False
     is_on = options.target.uses(name) or any(key.split()[0] == name for key in options.target.sites)
     return (is_on or options.survey) and (options.strategy == "optimal" or law.form.is_required)
 
@@ -54,9 +57,10 @@ def _by_root(rewrites: Sequence[Law]) -> defaultdict[str, list[Law]]:
 
 class _Sweeper:
     def __init__(self, work: Work, stage: Stage, rewrites: Sequence[Law]) -> None:
-        self._work, self._stage, self._target, self._priced = work, stage, work.options.target, False
+        self._work, self._stage, self._target = work, stage, work.options.target
         self._laws = _by_root(rewrites)
         self._lowerings = _by_root([law for law in LAWS if law.form.is_required])
+        self._asleep = work.asleep.setdefault(stage, set())
         self._gone: set[Node] = set()
 
     def sweep(self, scope: Scope) -> bool:
@@ -64,8 +68,8 @@ class _Sweeper:
         pending, visited, gone_before = scope.nodes[::-1], [], len(self._gone)
         while pending:
             node = pending.pop()
-            change = self._best_at(node) if node.op_type in self._laws and node not in self._gone else None
-            if change:
+            is_awake = node.op_type in self._laws and node not in self._asleep and node not in self._gone
+            if is_awake and (change := self._best_at(node)):
                 self._commit(change)
                 pending += change.added[::-1]
             else:
@@ -77,27 +81,29 @@ class _Sweeper:
 
     def _best_at(self, node: Node) -> Change | None:
         laws, work = self._laws[node.op_type], self._work
-        if self._stage in (asleep := work.asleep.setdefault(node, set())):
-            return None
-        asleep.add(self._stage)
-        known = work.verdicts.recall(self._stage, node, work.index)
-        if known is not None and ((change := self._choose(node, known, is_priced=False)) or not known):
-            return change
-        change = self._choose(node, laws, is_priced=self._target.has_cost)
-        if self._priced:
-            work.verdicts.keep(
-                self._stage, node, work.index, change.law.with_only(change.alternative) if change else None
-            )
+        self._asleep.add(node)
+        if not (self._target.has_cost and any(law.is_for_speed for law in laws)):
+            return self._choose(node, laws, is_priced=False)
+        # Whether a law is needed for a right result may rest on weights, so no other node's verdict counts for it.
+        place = work.verdicts.place_of(self._stage, node, work.index)
+        if (known := work.verdicts.known.get(place)) is not None:
+            change = self._choose(node, [*(law for law in laws if not law.is_for_speed), *known], is_priced=False)
+            if change or not known:
+                return change
+        change = self._choose(node, laws, is_priced=True)
+        if not change or change.law.is_for_speed:
+            work.verdicts.known[place] = [change.law.with_only(change.alternative)] if change else []
         return change
 
     def _choose(self, node: Node, laws: Sequence[Law], is_priced: bool) -> Change | None:
         """Of all laws' alternatives, the one that gains most. A site that the target names has been measured."""
         target = self._target
         sound = [change for change in self._changes(node, laws) if change.is_sound() and self._makes_progress(change)]
+        if not sound:
+            return None
         wanted = [change for change in sound if target.uses(change.law.form.name, change.key)]
         must_gain = {c for c in wanted if is_priced and c.law.is_for_speed and c.key not in target.sites}
         gains = {change: gain_of(change, target) if wanted[1:] or must_gain else 0 for change in wanted}
-        self._priced = bool(must_gain)
         best = None
         for change in sorted(sound, key=lambda change: -gains.get(change, 0)):
             if change not in gains or (change in must_gain and gains[change] <= 0):
@@ -108,8 +114,11 @@ class _Sweeper:
 
     def _changes(self, node: Node, rewrites: Sequence[Law]) -> Iterator[Change]:
         work = self._work
+        is_needed = (
+            any(law.form.is_required for law in rewrites) and self._is_refused(node) and not is_fused(node, work)
+        )
         for law in rewrites:
-            if not law.form.is_required or (self._is_refused(node) and not is_fused(node, work)):
+            if is_needed or not law.form.is_required:
                 yield from changes_at(node, law, work.index, work.limits, work.options.rules)
 
     def _makes_progress(self, change: Change) -> bool:
@@ -151,9 +160,10 @@ class _Sweeper:
         read = [value.producer for node in change.removed for value in node.inputs if value and value.producer]
         readers = [reader for value in change.equals for reader in work.index.readers[value]]
         change.commit()
-        for node in around([*change.added, *readers, *read], work.index, _WAKING_STEPS):
-            work.asleep.pop(node, None)
-        work.verdicts.forget_the_graph()
+        near = around([*change.added, *readers, *read], work.index, _WAKING_STEPS)
+        for asleep in work.asleep.values():
+            asleep.difference_update(near)
+        work.verdicts.forget(readers)
         self._gone.update(change.removed)
 
     def _note(self, change: Change, *, is_applied: bool) -> None:

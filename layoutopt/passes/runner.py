@@ -59,11 +59,13 @@ class Work:
     planned_at: int = -1
     """The number of changes by then."""
     rounds: int = 0
+    expected: set[float] = field(default_factory=set)
+    """The chip's cost after each choice of layouts. One that comes again was undone, as the runtime would undo it."""
     marks: dict[Node, Marks] = field(default_factory=dict)
     """The laws that a node is due to."""
     verdicts: Verdicts = field(default_factory=Verdicts)
-    asleep: dict[Node, set[Stage]] = field(default_factory=dict)
-    """The stages that have found nothing to do at a node, since the last change near it."""
+    asleep: dict[Stage, set[Node]] = field(default_factory=dict)
+    """The nodes at which a stage has found nothing to do, since the last change near them."""
     existing_calls: tuple[Lifting, int] | None = None
     """The wrappers that the model came with, and the number of changes when they were read."""
     wrappers: dict[str, Node] = field(default_factory=dict)

@@ -19,7 +19,7 @@ from layoutopt.rules.versions import InexpressibleError, respelled
 Terms: TypeAlias = Mapping[str, Any]
 """One way in which an operator is taken. A key that is none of `TERMS` names an attribute, and lists its values."""
 TERMS = {
-    **dict.fromkeys(["min_rank", "max_rank", "max_inputs", "max_outputs", "min_opset"], int),
+    **dict.fromkeys(["min_rank", "max_rank", "max_inputs", "max_outputs", "min_opset", "min_weight_rank"], int),
     **dict.fromkeys(["types", "constant", "floats", "not_negative", "within", "factors"], list),
     **dict.fromkeys(["last_axis", "told_by_sizes"], bool),
 }
@@ -36,6 +36,10 @@ class Support:
     types: frozenset[str] = frozenset()
     max_rank: int | None = None
     max_opset: int | None = None
+
+    @property
+    def has_limits(self) -> bool:
+        return any((self.operators, self.forbidden, self.types, self.max_rank, self.max_opset))
 
     @cached_property
     def _is_listing(self) -> bool:
@@ -94,6 +98,8 @@ class Support:
                 yield f"the target takes it with {wanted} inputs at most"
             elif key == "max_outputs" and any(node.outputs[wanted:]):
                 yield f"the target takes it with {wanted} result{'s' * (wanted > 1)} at most"
+            elif key == "min_weight_rank" and (w := node.input(1)) and not w.varies and len(w.shape or ()) < wanted:
+                yield f"the target does not take it at rank {rank} with a weight of rank {len(w.shape or ())}"
             elif key == "types" and first and first.dtype and type_name(first) not in wanted:
                 yield f"the target does not take it on {type_name(first)}"
             elif key == "constant":
