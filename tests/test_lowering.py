@@ -23,6 +23,12 @@ def whole(model, target="qnn", **options):
     return operators(optimise(model, target=target, **options))
 
 
+@pytest.mark.parametrize(("weight", "result"), [((6,), "2,2,3,4"), ((6, 5), "2,2,3,4,5")])
+def test_a_product_of_rank_five_with_a_plain_weight_gets_a_lower_rank(weight, result):
+    model = parse(f"(float[2,2,3,4,6] x) => (float[{result}] y) {{ y = MatMul(x, w) }}", w=weight)
+    assert whole(model)["Reshape"] == 2
+
+
 @pytest.mark.parametrize(
     "call",
     [
