@@ -2,6 +2,7 @@
 
 import math
 import random
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -190,6 +191,19 @@ def windows(pick: Any) -> Block:
     return block
 
 
+def shuffles(pick: Any) -> Block:
+    shape = [pick([1, 2, 4, 16]), pick([4, 8, 14, 16]), pick([4, 8, 14, 49]), pick([16, 32, 64, 128])]
+    perm = pick([order for order in permutations(range(4)) if order != (0, 1, 2, 3) and shape[order[-1]] > 7])
+    block = Block([1, math.prod(shape[:-1]), 32])
+    block.add("MatMul", (32, shape[-1]))
+    block.add("Reshape", shape)
+    block.add("Transpose", perm=perm)
+    block.add("Reshape", [1, -1, shape[perm[-1]]])
+    block.add("MatMul", (shape[perm[-1]], 32))
+    return block
+
+
 def block(seed: str) -> onnx.ModelProto:
     pick = random.Random(seed).choice
-    return pick([*[image] * 7, stem, *[signal] * 7, *[tokens] * 5, *[heads] * 3, windows])(pick).model()
+    kinds = [*[image] * 7, stem, *[signal] * 7, *[tokens] * 5, *[heads] * 3, windows, *[shuffles] * 2]
+    return pick(kinds)(pick).model()

@@ -20,7 +20,7 @@ from layoutopt.shapes.contents import slices
 WEIGHTS: dict[str, float] = json.loads(Path(__file__).with_name("weights.json").read_text())
 _PRODUCTS_A_CYCLE, _ELEMENTS_A_CYCLE, _WEIGHTS_A_CYCLE = 1300, 64, 40
 """The best rates that the compiler shows."""
-_LONGEST_KERNEL, _WIDEST_NORM = 7, 256
+_WIDEST_NORM = 256
 _BY_OPERATOR = {
     **dict.fromkeys(["GlobalMaxPool", "ReduceMin", "ReduceL2", "ScatterND"], "slow"),
     **{"GlobalAveragePool": "global_pool", "MaxPool": "pool", "LpNormalization": "unit_norm"},
@@ -140,7 +140,7 @@ def _conv(node: Node, old: Sizes, new: Sizes) -> Iterator[Work]:
         yield "ragged_groups" if CHANNELS % depth == 0 else "odd_groups", found
     if is_transposed:
         return
-    if max(kernel) > _LONGEST_KERNEL * stride or (max(kernel) > _LONGEST_KERNEL + 2 and depth == 1):
+    if max(kernel) > tiles.LONGEST_KERNEL * stride or (max(kernel) > tiles.LONGEST_KERNEL + 2 and depth == 1):
         yield (
             f"long_kernel{thin}",
             found | {"reach": tiles_in(new) * max(kernel), "span": found["weights"] * max(kernel)},
@@ -148,7 +148,7 @@ def _conv(node: Node, old: Sizes, new: Sizes) -> Iterator[Work]:
     elif max(get("dilations", [1]), default=1) > 1:
         yield f"dilated{thin}", found | {"overlong": found["elements"] * tiles.has_long_rows(new)}
     if kernel[-1] > 1 and not is_image(old):
-        yield f"line{thin}", found
+        yield f"line{thin}" if stride == 1 else "strided_line", found
     if stride > 1:
         is_thin = old[-1] < CHANNELS // 2
         yield ("patches" if stride >= max(kernel) else "strided") + "_thin" * is_thin, found

@@ -2,7 +2,16 @@
 
 import math
 
-from layoutopt.chips.qualcomm.tiles import CHANNELS, MOVES, ROWS, is_flat, runs_turned, sizes_of
+from layoutopt.chips.qualcomm.tiles import (
+    CHANNELS,
+    LONGEST_KERNEL,
+    MOVES,
+    ROWS,
+    is_flat,
+    is_image,
+    runs_turned,
+    sizes_of,
+)
 from layoutopt.graph.model import Node, Value
 from layoutopt.laws.fusion import is_in_a_group_norm
 from layoutopt.rules.registry import is_pointwise
@@ -22,6 +31,7 @@ def pointwise_kind(node: Node) -> str:
         if kind == "gelu" and _leaves_gelu_in_tiles(_maker(source)):
             return "tiled_gelu"
         is_fused = _takes_in_activations(source) and (kind == "bound" or not _is_reshaped_inside(source))
+        is_fused &= kind == "bound" or not node.fed_by(*_CURVES)  # it takes in only one curve
         return f"fused_{kind}" if is_fused else kind
     if source is not node.result and _is_in_a_formula(node):
         return "fused"
@@ -51,10 +61,14 @@ def reads_flat_data(node: Node) -> bool:
 
 
 def _leaves_gelu_in_tiles(maker: Node | None) -> bool:
-    """The kernels for lines and for dilations take in no GELU, and on their tiles it is ten times as slow as flat."""
-    if not (maker and maker.op_type == "Conv"):
+    """The kernels for lines, dilations and long filters take in no GELU, and on their tiles it is very slow."""
+    if not (maker and maker.op_type.startswith(("Conv", "Add")) and (runs_turned(maker) or maker.domain)):
         return False
-    return len(sizes_of(maker.result)) == 3 or max(maker.attributes.get("dilations", [1]), default=1) > 1
+    get, sizes = maker.attributes.get, sizes_of(maker.result, not maker.domain)
+    kernel = sizes_of(maker.operand(1))[2:] if maker.op_type.startswith("Conv") else ()
+    if max(get("dilations", [1]), default=1) > 1 or max(kernel, default=1) > LONGEST_KERNEL:
+        return True
+    return not is_image(sizes) and sizes[-2] > 1 and max(get("strides", [1]), default=1) == 1
 
 
 def _size(value: Value) -> int:

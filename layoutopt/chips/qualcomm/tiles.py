@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 from layoutopt.algebra import orders
-from layoutopt.algebra.sizes import sample
+from layoutopt.algebra.sizes import Shape, sample
 from layoutopt.domains.channels_last import SPATIAL_OPERATORS
 from layoutopt.graph.model import RESHAPES, Node, Value
 from layoutopt.rules.registry import is_passable
@@ -22,8 +22,11 @@ Work: TypeAlias = tuple[str, dict[str, float]]
 """A kind of kernel, and how much of each measure it gets."""
 
 ROWS, COLUMNS, CHANNELS, VECTOR = 8, 4, 32, 64
+LONGEST_KERNEL = 7
+"""A longer one is taken in parts."""
 MOVES = ("Transpose", "Identity", *RESHAPES)
 _FLAT = ("LayerNormalization", "RMSNormalization", "Softmax", "LogSoftmax", "Gather", "Cast")
+_SWAPS = ((1, 0), (0, 2, 1), (1, 0, 2), (0, 2, 1, 3))
 _MOST_VALUES, _LONGEST_ROW = 24, 1280
 
 
@@ -51,7 +54,9 @@ def has_long_rows(shape: Sequence[int]) -> bool:
     return len(shape) > 2 and shape[-2] > _LONGEST_ROW * (1 if is_image(shape) else ROWS)
 
 
+@lru_cache(maxsize=4096)
 def amounts(*tensors: Sizes) -> dict[str, float]:
+    """Shared between calls, so never to be edited."""
     return {
         "calls": 1,
         "tiles": sum(map(tiles_in, tensors)),
@@ -61,7 +66,12 @@ def amounts(*tensors: Sizes) -> dict[str, float]:
 
 
 def sizes_of(value: Value, is_turned: bool = False) -> Sizes:
-    sizes = tuple([max(1, sample(size)) for size in value.shape or (1,)])
+    return _sizes(value.shape, is_turned)
+
+
+@lru_cache(maxsize=4096)
+def _sizes(shape: Shape | None, is_turned: bool) -> Sizes:
+    sizes = tuple([max(1, sample(size)) for size in shape or (1,)])
     return (sizes[0], *sizes[2:], sizes[1]) if is_turned and len(sizes) > 2 else sizes
 
 
@@ -140,11 +150,14 @@ def _net_moves(steps: tuple[Step, ...]) -> Iterator[Step]:
 
 
 def transposing(shape: Sizes, perm: Sizes) -> Work:
-    """The kernels are made for the last three of four axes, and are slow when the first one moves."""
+    """The kernels swap two neighbouring blocks of axes, or move the last three of four. Anything else is slow."""
     result = tuple(shape[axis] for axis in perm)
-    is_deep = len(shape) > 3 and shape[0] > 1 and (perm[0] != 0 or len(shape) > 4)
+    lowest = orders.move(orders.LOGICAL, orders.from_vector(perm, shape))
+    is_swap = len(shape) < 5 and (not lowest or lowest.perm in _SWAPS)
     kind = "move_rows" if perm[-1] == len(perm) - 1 else "transpose"
-    return f"deep_{kind}" if is_deep else kind, amounts(shape, result)
+    if len(shape) > 3 and shape[0] > 1 and (perm[0] != 0 or len(shape) > 4):
+        kind = f"batch_{kind}" if is_swap else f"deep_{kind}"
+    return kind, amounts(shape, result)
 
 
 def _reshaping(old: Sizes, new: Sizes) -> str:
