@@ -7,6 +7,7 @@ from onnx.printer import to_text
 
 import layoutopt
 from layoutopt import Target, UsageError
+from layoutopt.chips.qualcomm.cost import WEIGHTS
 
 
 def test_a_model_with_nothing_to_gain_comes_out_as_it_went_in():
@@ -34,12 +35,20 @@ def test_a_site_is_taken_only_where_it_is_expected_to_gain_or_is_named():
     assert with_forms(lone_gelu(1, 1024), named)[1]["gelu_host"] == 1
 
 
-def test_layouts_that_are_expected_to_lose_are_not_chosen():
-    text = "(float[2,64,32] x) => (float[2,64,32] y) { t = Transpose<perm=[0,2,1]>(x)  s = Softmax(t)  y = Transpose<perm=[0,2,1]>(s) }"
+TURNED_SOFTMAX = "(float[2,64,32] x) => (float[2,64,32] y) { t = Transpose<perm=[0,2,1]>(x)  s = Softmax(t)  y = Transpose<perm=[0,2,1]>(s) }"
+
+
+def test_the_solver_takes_its_prices_from_the_chips_cost():
+    optimise(parse(TURNED_SOFTMAX), left=2, target="qnn")
+    cheap = {name: 0 for name in WEIGHTS if name.startswith("off_axis.")}
+    optimise(parse(TURNED_SOFTMAX), left=0, target=Target.load("qnn", cycles=cheap))
+
+
+def test_layouts_from_a_profiles_own_costs_are_not_chosen_if_they_are_expected_to_lose():
     free = Target.load("qnn", costs={"softmax": [0, 0, 0]})
-    assert "expects the model to be slower" in layoutopt.explain(parse(text), target=free).notes[0]
-    optimise(parse(text), left=2, target=free)
-    optimise(parse(text), left=0, target=Target.load(free, forms={"layouts_by_cycles": False}))
+    assert "expects the model to be slower" in layoutopt.explain(parse(TURNED_SOFTMAX), target=free).notes[0]
+    optimise(parse(TURNED_SOFTMAX), left=2, target=free)
+    optimise(parse(TURNED_SOFTMAX), left=0, target=Target.load(free, forms={"layouts_by_cycles": False}))
 
 
 @pytest.mark.parametrize("tail", ["y = Identity(s)", "y = Mul(s, gain)"])

@@ -183,3 +183,18 @@ def stored_shape(order: Order, shape: Shape) -> Shape | None:
         return None
     runs = tuple(product(part.size for part in run) for _, run in groupby(parts, lambda part: part.axis))
     return (1, *runs) if shape[0] == 1 and len(runs) < len(shape) else runs
+
+
+def route(start: Shape, source: Order, goal: Order, end: Shape | None, max_rank: int) -> Move:
+    """The Transpose from one order and shape to another, chosen for the fewest Reshapes around it."""
+    if perm := perm_between(source, start, goal):
+        perm = place_units(perm, start, end or ()) or perm
+        if len(start) <= max_rank or permute(start, perm) == end:
+            return Move(start, perm)
+    if end and len(end) <= max_rank and (back := perm_between(goal, end, source)):
+        return Move(permute(end, back), invert(back))
+    lowest = move(source, goal)
+    assert lowest
+    if start[:1] == (1,) and len(lowest.shape) < max_rank:
+        return Move((1, *lowest.shape), (0, *(axis + 1 for axis in lowest.perm)))
+    return lowest

@@ -2,19 +2,20 @@
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, cast
 
 import networkx as nx
 
 from layoutopt.algebra.orders import LOGICAL, Order
 from layoutopt.choice.candidates import Candidate, Port
+from layoutopt.choice.chip_prices import ChipPrices
 from layoutopt.choice.legality import batch_size, limits_for
-from layoutopt.choice.prices import transpose_price
+from layoutopt.choice.prices import Prices
 from layoutopt.choice.repertoire import Repertoire
 from layoutopt.choice.space import Likeness, Space
 from layoutopt.choice.views import Views
-from layoutopt.engine import composites
-from layoutopt.graph.dtypes import INDICES, element_bytes, sample_bytes
+from layoutopt.graph.dtypes import INDICES, element_bytes
 from layoutopt.graph.model import Graph, Node, Scope, Value
 from layoutopt.graph.quantisation import codes_behind
 from layoutopt.rules.registry import Rules, is_pointwise
@@ -45,9 +46,12 @@ class Export(NamedTuple):
 
 
 class Network:
-    def __init__(self, graph: Graph, target: Target, rules: Rules, pinned: Iterable[Node], is_wary: bool) -> None:
+    def __init__(
+        self, graph: Graph, target: Target, rules: Rules, pinned: Iterable[Node], is_wary: bool, by_chip: bool = False
+    ) -> None:
         """With `is_wary`, no layout cuts or merges the axes of a tensor that may be empty in two ways."""
         self.graph, self.target, self.limits = graph, target, limits_for(graph, target)
+        self.prices = ChipPrices(graph, target, self.limits, rules) if by_chip else Prices(graph, target, self.limits)
         self.repertoire = Repertoire(rules, target, self.limits, is_wary)
         self.views = Views(graph)
         self.decisions: dict[Node, Decision] = {}
@@ -89,23 +93,24 @@ class Network:
             return decision
         operands = [self._operands.get(value) or self._describe(value) for value in node.inputs + node.outputs]
         ports = tuple([port for _, port in operands])
-        look = None if node in self._pinned else _look_of(node, ports)
+        roots = [root for root, _ in operands]
+        makers = tuple([r.producer.op_type for r in roots if r and r.producer]) if self.prices.is_the_chips else ()
+        look = None if node in self._pinned else _look_of(node, ports, makers)
         if (space := self._spaces_by_look.get(look)) is None:
-            space = self._space(node, ports)
+            space = self._space(node, ports, makers)
             if look:
                 self._spaces_by_look[look] = space
-        decision = self.decisions[node] = Decision(node, space, [root for root, _ in operands], [space.original])
+        decision = self.decisions[node] = Decision(node, space, roots, [space.original])
         return decision
 
-    def _space(self, node: Node, ports: tuple[Port | None, ...]) -> Space:
+    def _space(self, node: Node, ports: tuple[Port | None, ...], makers: tuple[str, ...]) -> Space:
         is_free = node not in self._pinned and all(map(self.limits.support.reshapes, filter(None, node.outputs)))
         ways = self.repertoire.ways(node) if is_free else []
         ways = [way for way in ways if way[1] and self._can_move(node, way[1][0])]
-        members = node.members if node.domain == composites.DOMAIN else ()  # a call's wrappers cost nothing
-        hidden = [transpose_price(sample_bytes(m.result), self.target) for m in members if m.is_a("Transpose")]
-        like = Likeness(node.op_type, tuple(ways), ports, len(node.inputs), sum(hidden))
+        members = tuple((member.op_type, member.result.shape) for member in node.members)
+        like = Likeness(node.op_type, tuple(ways), ports, len(node.inputs), members, makers)
         if like not in self._spaces:
-            self._spaces[like] = Space(like, self.target, self.limits, self._batch)
+            self._spaces[like] = Space(like, partial(self.prices.of_node, node), self.target, self.limits, self._batch)
         return self._spaces[like]
 
     def _describe(self, value: Value | None) -> tuple[Value | None, Port | None]:
@@ -131,11 +136,11 @@ class Network:
         return [(decision, slot) for decision, slot in decisions if decision.space.original.storages[slot] is not None]
 
 
-def _look_of(node: Node, ports: tuple[Port | None, ...]) -> Hashable:
+def _look_of(node: Node, ports: tuple[Port | None, ...], makers: tuple[str, ...]) -> Hashable:
     """All that rules and laws read of a common node, so that repeated layers ask them once. None for others."""
     if not (node.is_a(*_COMMON) or is_pointwise(node)):
         return None
-    facts: list[Hashable] = [node.domain, node.op_type, node.attributes.key, len(node.inputs), ports]
+    facts: list[Hashable] = [node.domain, node.op_type, node.attributes.key, len(node.inputs), ports, makers]
     for value in filter(None, node.inputs + node.outputs):
         maker, contents = value.producer, value.contents
         if maker and (maker.op_type == "DequantizeLinear" or (maker.op_type == "Transpose" and _is_special(maker))):

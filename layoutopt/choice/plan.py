@@ -8,9 +8,7 @@ from layoutopt.algebra.orders import LOGICAL, Order
 from layoutopt.choice.candidates import Candidate
 from layoutopt.choice.kernel_costs import negligible_loss
 from layoutopt.choice.network import Decision, Network
-from layoutopt.choice.prices import bytes_moved, prices, transpose_price
 from layoutopt.choice.propagation import Tensor, propagate
-from layoutopt.graph.dtypes import sample_bytes
 from layoutopt.graph.model import Node, Value
 from layoutopt.solver import Problem, Shared, Solution, Use, solve
 
@@ -31,19 +29,21 @@ class Plan:
 
 
 def choose(network: Network, strategy: Strategy) -> Plan:
-    graph, target = network.graph, network.target
     tensors = propagate(network)
     decisions = [decision for decision in network.decisions.values() if len(decision.candidates) > 1]
     problem = _state_problem(network, tensors, decisions)
-    today = sum(transpose_price(size, target) for size in bytes_moved(graph, network.views.transposes()).values())
+    views = {node: network.views[node.result] for node in network.views.transposes()}
+    today = network.prices.of_written({node: (view.root, view.own_storage) for node, view in views.items()})
     if strategy == "forward":
         choice, optimal = _forward(network, decisions), False
+    elif network.prices.is_the_chips:
+        choice, optimal = solve(_with_costs(problem, decisions, 1))
     else:
         choice, optimal = _fewest_bytes_in_time(problem, decisions, today, network)
     changes = {
         decision.node: decision.candidates[pick] for decision, pick in zip(decisions, choice, strict=False) if pick
     }
-    cost = _with_costs(problem, decisions, 0).cost(choice)
+    cost = _with_costs(problem, decisions, network.prices.is_the_chips).cost(choice)
     return Plan(network, changes, today - cost, cost, optimal)
 
 
@@ -91,8 +91,7 @@ def _state_problem(network: Network, tensors: dict[Value, Tensor], decisions: li
 
         made = use(*maker) if maker else Use(len(decisions), (storages[LOGICAL],))
         needs = [use(*user) for user in users] + [Use(len(decisions), (storages[storage],)) for storage in exported]
-        size = sample_bytes(root) * root.scope.runs
-        table = prices(size, tuple(storages), frozenset(original), network.target, network.limits.max_rank)
+        table = network.prices.table(root, tuple(storages), frozenset(original))
         shared.append(Shared(made, tuple(dict.fromkeys(needs)), table))
     ties = [tuple([c.disruption for c in decision.candidates]) for decision in decisions]
     return Problem([], [*ties, (0,)], shared)

@@ -1,16 +1,17 @@
 """All candidates of one node. Nodes that look alike share one `Space`, and so all of its work."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from layoutopt.algebra import orders
 from layoutopt.algebra.orders import LOGICAL, Order, PermuteVector
-from layoutopt.algebra.sizes import Size, product, sample
+from layoutopt.algebra.sizes import Shape, Size, product, sample
 from layoutopt.choice import legality
 from layoutopt.choice.candidates import Candidate, Port
-from layoutopt.choice.kernel_costs import kernel_time
-from layoutopt.choice.repertoire import Way, cost_of
+from layoutopt.choice.prices import Charge
+from layoutopt.choice.repertoire import Way
 from layoutopt.engine.forms import Limits
 from layoutopt.engine.layout_law import LayoutLaw
 from layoutopt.rules.frames import Frame, Layout, Piece
@@ -18,6 +19,7 @@ from layoutopt.rules.signature import ANY_LAYOUT, NotProvenError
 from layoutopt.targets.target import Target
 
 MAX_AXES_FOR_EVERY_ORDER = 4
+Charging: TypeAlias = Callable[[Frame | None, Frame, Layout, LayoutLaw | None], Charge | None]
 
 
 class Likeness(NamedTuple):
@@ -27,13 +29,15 @@ class Likeness(NamedTuple):
     ways: tuple[Way, ...]
     ports: tuple[Port | None, ...]
     inputs: int
-    hidden_price: int
-    """Of the Transposes among a composite's members, which its laws do without."""
+    members: tuple[tuple[str, Shape | None], ...]
+    """Their operators and results, as a composite's laws do without the Transposes among them."""
+    makers: tuple[str, ...]
+    """The operators behind its operands, if the prices depend on those."""
 
 
 class Space:
-    def __init__(self, node: Likeness, target: Target, limits: Limits, batch: Size | None) -> None:
-        self._node, self._target, self._limits, self._batch = node, target, limits, batch
+    def __init__(self, node: Likeness, charge: Charging, target: Target, limits: Limits, batch: Size | None) -> None:
+        self._node, self._charge, self._target, self._limits, self._batch = node, charge, target, limits, batch
         shapes = [port and port.shape for port in node.ports]
         self._laws: dict[Frame, LayoutLaw | None] = {}
         for law, signatures in node.ways:
@@ -121,10 +125,12 @@ class Space:
         moves_batch = any(legality.moves_batch(data[s], frame.order(s, layout), self._batch) for s in data)
         if changed is None or (moves_batch and not self._target.move_batch_axis):
             return None
+        if not (charge := self._charge(self.original.frame, frame, layout, law)):
+            return None
         storages = tuple(changed.get(slot, storage) for slot, storage in enumerate(self.original.storages))
         disruption = (law.disruption(frame, layout) if law else 1) + 2 * moves_batch
-        price = self._price(law) + self._copies(storages) - self._copies(self.original.storages)
-        return Candidate(storages, frame, layout, law, self._slowdown(frame, layout), price, disruption)
+        price = charge.price + self._copies(storages) - self._copies(self.original.storages)
+        return Candidate(storages, frame, layout, law, charge.slowdown, price, disruption)
 
     def _copies(self, storages: tuple[Order | None, ...]) -> int:
         """A second copy of a weight costs no time, so it weighs less than transposing it in each run would."""
@@ -134,18 +140,3 @@ class Space:
             if storage and port and port.is_shared
         ]
         return sum(sample(product(port.shape or ())) * port.element_bytes for port in copied) // 2
-
-    def _slowdown(self, frame: Frame, layout: Layout) -> int:
-        own, costs = self.original.frame, self._target.all_costs
-        lost = kernel_time(frame, layout, costs) - (kernel_time(own, own.own_layout, costs) if own else 0)
-        # Among quantised operators onnxruntime picks layouts itself, so ours count only at the integers' size.
-        data = [port for slot in frame.operands if slot < frame.first_output and (port := self._node.ports[slot])]
-        width = max((port.element_bytes for port in data), default=0)
-        return max(0, round(width * lost - costs.number("negligible_bytes")))
-
-    def _price(self, law: LayoutLaw | None) -> int:
-        result = self._node.ports[self._node.inputs] if law else None
-        if not (law and result):
-            return 0
-        size = sample(product(result.shape or ())) * result.element_bytes
-        return round(cost_of(law, self._target) * size) - self._node.hidden_price

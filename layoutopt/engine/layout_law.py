@@ -1,8 +1,9 @@
 """A law whose form depends on the layout, so that the solver chooses both at once."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 from layoutopt.algebra.sizes import Shape
 from layoutopt.engine.forms import Form, Limits
@@ -12,7 +13,8 @@ from layoutopt.rules.frames import Frame, Layout
 from layoutopt.rules.signature import Signature
 
 
-class Emitter(Protocol):
+@dataclass
+class Emitter(ABC):
     """One node to write, in the layout that was chosen for it."""
 
     node: Node
@@ -22,32 +24,43 @@ class Emitter(Protocol):
     limits: Limits
 
     @property
-    def result_shape(self) -> Shape: ...
+    def result_shape(self) -> Shape:
+        return self.frame.shape(self.frame.first_output, self.layout)
 
     @property
     def working_axes(self) -> list[int]:
         """Where the axes that the signature `works_on` are in the first input."""
+        labels = self.frame.labels(0, self.layout)
+        return [axis for axis, label in enumerate(labels) if label in self.frame.signature.works_on]
 
     def operand(self, slot: int, shape: Shape | None = None) -> Value:
         """An input, stored as the layout says. Any shape with as many elements may be asked for."""
-
-    def weight(self, slot: int, layout: Layout, shape: Shape) -> Value:
-        """A constant input in a layout of its own, which costs nothing."""
-
-    def reshape(self, value: Value, shape: Shape) -> Value:
-        """For a value whose own shape is right. The sizes may be symbolic."""
+        if shape is None and slot in self.frame.operands:
+            shape = self.frame.shape(slot, self.layout)
+        return self._input(slot, self.node.operand(slot).shape if shape is None else shape)
 
     def finish(self, op_type: str, inputs: Sequence[Value | None], shape: Shape, **attributes: Any) -> Value:
         """Adds the node that takes over the old one's name and first result, in any shape with as many elements."""
+        return self.adopt(self.builder.add(op_type, inputs, "", shape, **attributes))
 
+    @abstractmethod
+    def weight(self, slot: int, layout: Layout, shape: Shape) -> Value:
+        """A constant input in a layout of its own, which costs nothing."""
+
+    @abstractmethod
     def adopt(self, result: Value) -> Value:
         """Like `finish` for a node that has been added already."""
 
+    @abstractmethod
     def repeat(self, inputs: Sequence[Value | None], shape: Shape, **changes: Any) -> list[Value | None]:
         """Like `finish` for the same operator. Its further results are as they were. None drops an attribute."""
 
+    @abstractmethod
     def pass_through(self) -> Value:
         """The result, where its bytes are those of the first input."""
+
+    @abstractmethod
+    def _input(self, slot: int, shape: Shape | None) -> Value: ...
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -15,7 +15,7 @@ from layoutopt.laws.fusion import in_group_norms
 from layoutopt.laws.layer_norm import fused_by_the_runtime
 from layoutopt.passes.limits import count_forbidden
 from layoutopt.passes.rewriting import rewrites
-from layoutopt.passes.runner import Fact, Pass, Work, until_stable
+from layoutopt.passes.runner import Fact, Options, Pass, Work, until_stable
 from layoutopt.passes.wrappers import wrap
 from layoutopt.rebuilding import UnspellableError, rebuild
 from layoutopt.rules.registry import is_passable
@@ -87,7 +87,19 @@ def plan_for(work: Work, is_wary: bool = False) -> Plan:
     pinned = _fused(work)
     if not options.target.uses(FREE_LAYOUTS.name):
         pinned |= _not_passable(work)
-    return choose(Network(work.graph, options.target, options.rules, pinned, is_wary), options.strategy)
+    return choose(
+        Network(work.graph, options.target, options.rules, pinned, is_wary, is_by_chip(options)), options.strategy
+    )
+
+
+def is_by_chip(options: Options) -> bool:
+    """Whether the solver minimises the chip's cost. A profile that has `[costs]` of its own is taken at its word."""
+    target = options.target
+    return _answers_to_the_chip(options) and target.uses(FREE_LAYOUTS.name) and not target.costs
+
+
+def _answers_to_the_chip(options: Options) -> bool:
+    return options.target.has_cost and options.target.uses(BY_CYCLES.name) and options.strategy == "optimal"
 
 
 def replan(work: Work) -> None:
@@ -113,11 +125,14 @@ def _choose_and_rebuild(work: Work, is_wary: bool) -> bool:
         return False
     log.info("rewriting the graph")
     log.debug("%d nodes change their layout, which saves a cost of %d", len(plan.changes), plan.gain)
-    if options.target.has_cost and options.target.uses(BY_CYCLES.name) and options.strategy == "optimal":
+    if _answers_to_the_chip(options):
         tally.offered.add(BY_CYCLES.name)
-        if _cycles(rebuild(plan), work) > _cycles(rebuild(replace(plan, changes={})), work):
+        # The solver's sum does not see what fuses or cancels across several nodes.
+        expected = _cycles(rebuild(plan), work)
+        if expected in work.expected or expected > _cycles(rebuild(replace(plan, changes={})), work):
             tally.note("more Transposes could go, but the profile expects the model to be slower without them")
             return False
+        work.expected.add(expected)
     return _adopt(plan, rebuild(plan), work)
 
 

@@ -17,6 +17,7 @@ from layoutopt.files.protos import plain_domain
 from layoutopt.graph.model import RESHAPES, Graph, Node, Value
 from layoutopt.laws.fusion import in_group_norms
 from layoutopt.passes.interface import first_graph
+from layoutopt.passes.layouts import is_by_chip
 from layoutopt.passes.runner import Fact, Outline, Work
 from layoutopt.passes.wrappers import to_wrap
 from layoutopt.rebuilding import UnspellableError, rebuild
@@ -55,6 +56,7 @@ def _network(work: Work) -> Network:
         work.options.rules,
         {*to_wrap(work), *in_group_norms(work.index)},
         is_wary=False,
+        by_chip=is_by_chip(work.options),
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from layoutopt.algebra import orders
-from layoutopt.algebra.orders import Order, PermuteVector
+from layoutopt.algebra.orders import Order
 from layoutopt.algebra.sizes import Shape
 from layoutopt.choice.network import Network
 from layoutopt.choice.views import View
@@ -38,7 +38,7 @@ class Conversions:
 
     def convert(self, root: Value, value: Value, source: Order, goal: Order, shape: Shape | None) -> Value:
         """The result has the wished-for shape if that takes no Reshape after the Transpose."""
-        start, perm = self._route(value.shape or (), source, goal, shape)
+        start, perm = orders.route(value.shape or (), source, goal, shape, self._network.limits.max_rank)
         result_shape = orders.permute(start, perm)
 
         def transpose(operand: Value, name: str) -> Value:
@@ -53,21 +53,6 @@ class Conversions:
 
         name = self._names.tensor(View(root), goal, result_shape)
         return self._step(root, self.reshape(root, source, value, start), transpose, name)
-
-    def _route(self, start: Shape, source: Order, goal: Order, end: Shape | None) -> tuple[Shape, PermuteVector]:
-        """The shape to transpose and the perm, chosen for the fewest Reshapes around them."""
-        max_rank = self._network.limits.max_rank
-        if perm := orders.perm_between(source, start, goal):
-            perm = orders.place_units(perm, start, end or ()) or perm
-            if len(start) <= max_rank or orders.permute(start, perm) == end:
-                return start, perm
-        if end and len(end) <= max_rank and (back := orders.perm_between(goal, end, source)):
-            return orders.permute(end, back), orders.invert(back)
-        move = orders.move(source, goal)
-        assert move
-        if start[:1] == (1,) and len(move.shape) < max_rank:
-            return (1, *move.shape), (0, *(axis + 1 for axis in move.perm))
-        return move
 
     def _step(self, root: Value, value: Value, step: Callable[..., Value], name: str) -> Value:
         """In a quantised region, each operator stands between a DequantizeLinear and a QuantizeLinear of its own."""

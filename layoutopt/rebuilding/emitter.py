@@ -8,39 +8,19 @@ from layoutopt.algebra import orders
 from layoutopt.algebra.orders import LOGICAL, Order
 from layoutopt.algebra.sizes import Shape
 from layoutopt.choice.views import View
-from layoutopt.engine.forms import Limits
-from layoutopt.graph.builder import Builder
-from layoutopt.graph.model import Node, Value
+from layoutopt.engine.layout_law import Emitter
+from layoutopt.graph.model import Value
 from layoutopt.rebuilding.store import Store
-from layoutopt.rules.frames import Frame, Layout
+from layoutopt.rules.frames import Layout
 
 
 @dataclass
-class NodeEmitter:
-    """`engine.layout_law.Emitter` says what each method is for."""
-
-    node: Node
-    frame: Frame
-    layout: Layout
-    builder: Builder
-    limits: Limits
+class NodeEmitter(Emitter):
     storages: Sequence[Order | None]
     store: Store
 
-    @property
-    def result_shape(self) -> Shape:
-        return self.frame.shape(self.frame.first_output, self.layout)
-
-    @property
-    def working_axes(self) -> list[int]:
-        labels = self.frame.labels(0, self.layout)
-        return [axis for axis, label in enumerate(labels) if label in self.frame.signature.works_on]
-
-    def operand(self, slot: int, shape: Shape | None = None) -> Value:
-        value = self.node.operand(slot)
-        if shape is None:
-            shape = self.frame.shape(slot, self.layout) if slot in self.frame.operands else value.shape
-        return self.store.get(value, self.storages[slot] or LOGICAL, shape)
+    def _input(self, slot: int, shape: Shape | None) -> Value:
+        return self.store.get(self.node.operand(slot), self.storages[slot] or LOGICAL, shape)
 
     def weight(self, slot: int, layout: Layout, shape: Shape) -> Value:
         value, order = self.node.operand(slot), self.frame.order(slot, layout)
@@ -48,12 +28,6 @@ class NodeEmitter:
         storage = orders.through(order, value.shape or (), perm) if perm else order
         assert storage is not None
         return self.store.get(value, storage, shape)
-
-    def reshape(self, value: Value, shape: Shape) -> Value:
-        return self.store.sizes.reshape(value, shape)
-
-    def finish(self, op_type: str, inputs: Sequence[Value | None], shape: Shape, **attributes: Any) -> Value:
-        return self.adopt(self.builder.add(op_type, inputs, "", shape, **attributes))
 
     def adopt(self, result: Value) -> Value:
         assert result.producer and result.shape is not None

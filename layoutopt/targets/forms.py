@@ -24,7 +24,7 @@ def _defined_in(package: ModuleType, kind: type[Kind]) -> list[Kind]:
 LAYOUT_LAWS = _defined_in(laws, LayoutLaw)
 COMPOSITES = _defined_in(laws, Composite)
 LAWS = _defined_in(laws, Law)
-BY_CYCLES = Form("layouts_by_cycles", "new layouts only where the chip's cost expects no loss")
+BY_CYCLES = Form("layouts_by_cycles", "layouts chosen by the chip's cost, and not by bytes")
 FREE_LAYOUTS = Form(
     "free_layouts", "new layouts for any operator, and not only for pointwise ones, Slices and the like"
 )
