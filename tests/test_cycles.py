@@ -64,3 +64,13 @@ def test_a_group_norm_is_written_whole(tail):
 def test_a_bad_weight_is_refused(table, message):
     with pytest.raises(UsageError, match=message):
         Target.load("qnn", cycles=table)
+
+
+@pytest.mark.parametrize(("side", "is_recut"), [(7, True), (28, False)])
+def test_no_transpose_is_offered_to_a_split_whose_thin_pieces_a_relu_would_crawl_through(side, is_recut):
+    text = f"""(float[1,16,{side},{side}] x) => (float[1,8,{side * side},16] y) {{ c = Conv(x, w)  d = Conv(c, mix)
+        e = Concat<axis=1>(c, d)  r = Reshape(e, heads)  t = Transpose<perm=[0,1,3,2]>(r)
+        q, k, v = Split<axis=3, num_outputs=3>(t)  a = Relu(q)  b = Relu(k)
+        u = Transpose<perm=[0,1,3,2]>(b)  m = MatMul(u, v)  y = MatMul(a, m) }}"""
+    model = parse(text, 18, w=(192, 16, 1, 1), mix=(192, 192, 1, 1), heads=np.array([1, 8, 48, side * side]))
+    assert bool(with_forms(model, "qnn")[1]["long_transposes"]) == is_recut

@@ -111,6 +111,8 @@ def _pointwise(node: Node, new: Sizes, is_turned: bool) -> Iterator[Work]:
     yield kind + "_list" * (kind in ("scale", "scalar", "shift") and not is_image(new)), found
     if node.is_a("Div") and node.operand(1).varies:
         yield "root", amounts(sizes_of(node.operand(1), is_turned))
+    if kind == "bound" and (rows := fusing.rows_of_a_thin_piece(node.operand())):
+        yield "thin_bound", {"rows": rows}
     if not kind.startswith("fused"):
         if not is_image(new):
             yield "pointwise_ragged" if math.prod(new[:-1]) % tiles.ROWS else "pointwise_list", found

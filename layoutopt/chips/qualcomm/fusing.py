@@ -1,18 +1,22 @@
 """Which pointwise nodes the chip computes as it writes a product's result, and what the others take."""
 
 import math
+from itertools import accumulate
+from operator import mul
 
 from layoutopt.chips.qualcomm.tiles import (
     CHANNELS,
     LONGEST_KERNEL,
     MOVES,
     ROWS,
+    VECTOR,
+    Sizes,
     is_flat,
     is_image,
     runs_turned,
     sizes_of,
 )
-from layoutopt.graph.model import Node, Value
+from layoutopt.graph.model import RESHAPES, Node, Value
 from layoutopt.laws.fusion import is_in_a_group_norm
 from layoutopt.rules.registry import is_pointwise
 
@@ -58,6 +62,30 @@ def follows_a_conv(node: Node) -> bool:
 
 def reads_flat_data(node: Node) -> bool:
     return all(is_flat(_maker(value)) for value in node.inputs if value and value.varies)
+
+
+def rows_of_a_thin_piece(value: Value) -> int:
+    """A bound moves up to a Split of channels. On heads that fill no tile, each row beyond 64 is then slow."""
+    split = _maker(value)
+    if not (split and split.is_a("Split") and len(piece := sizes_of(split.result)) == 4):
+        return 0
+    axis, source, stride = split.attributes.get("axis", 0) % 4, split.operand(), 1
+    while (node := source.producer) and node.is_a("Identity", *RESHAPES):
+        source = node.operand()
+    whole = sizes_of(split.operand())
+    if node and node.is_a("Transpose") and (perm := node.attributes.get("perm")):
+        # The provider pushes that behind the Split, also through a Reshape that only splits axes.
+        turned = sizes_of(source)
+        if not _ends(turned) <= _ends(whole):
+            return 0
+        stride = math.prod(turned[list(perm).index(len(perm) - 1) + 1 :])
+    if math.prod(whole[axis + 1 :]) != stride or piece[axis] >= CHANNELS:
+        return 0
+    return max(0, max(piece) - VECTOR)
+
+
+def _ends(sizes: Sizes) -> set[int]:
+    return set(accumulate(sizes, mul, initial=1))
 
 
 def _leaves_gelu_in_tiles(maker: Node | None) -> bool:
