@@ -58,7 +58,7 @@ def _method(report: Report) -> str:
     if report.strategy == "forward":
         return "from one forward pass, and need not be the best"
     return (
-        "optimal: no other choice among those considered moves fewer bytes"
+        "optimal: no other choice among those considered costs less"
         if report.optimal
         else "the best found within the bound on effort"
     )
