@@ -45,7 +45,7 @@ def _readers(change: Change) -> list[Node]:
         for node in change.index.readers[value] if value else ():
             if node not in found and node not in change.removed:
                 found[node], is_move = None, node.is_a("Transpose", "Identity", *RESHAPES)
-                if is_move or (steps and (is_pointwise(node) or node.is_a("Split"))):
+                if is_move or (steps and (is_pointwise(node) or node.is_a("Split", "Slice"))):
                     pending += [(result, steps - (not is_move)) for result in node.outputs]
     return list(found)
 

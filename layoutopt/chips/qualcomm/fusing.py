@@ -65,23 +65,22 @@ def reads_flat_data(node: Node) -> bool:
 
 
 def rows_of_a_thin_piece(value: Value) -> int:
-    """A bound moves up to a Split of channels. On heads that fill no tile, each row beyond 64 is then slow."""
-    split = _maker(value)
-    if not (split and split.is_a("Split") and len(piece := sizes_of(split.result)) == 4):
+    """A bound moves up to a cut of channels. On heads that fill no tile, each row beyond 64 is then slow."""
+    cut = _maker(value)
+    if not (cut and cut.is_a("Split", "Slice") and len(piece := sizes_of(cut.result)) == 4):
         return 0
-    axis, source, stride = split.attributes.get("axis", 0) % 4, split.operand(), 1
+    source, whole, stride = cut.operand(), sizes_of(cut.operand()), 1
     while (node := source.producer) and node.is_a("Identity", *RESHAPES):
         source = node.operand()
-    whole = sizes_of(split.operand())
     if node and node.is_a("Transpose") and (perm := node.attributes.get("perm")):
-        # The provider pushes that behind the Split, also through a Reshape that only splits axes.
+        # The provider pushes that behind the cut, also through a Reshape that only splits axes.
         turned = sizes_of(source)
         if not _ends(turned) <= _ends(whole):
             return 0
         stride = math.prod(turned[list(perm).index(len(perm) - 1) + 1 :])
-    if math.prod(whole[axis + 1 :]) != stride or piece[axis] >= CHANNELS:
-        return 0
-    return max(0, max(piece) - VECTOR)
+    channels = [axis for axis in range(len(whole)) if math.prod(whole[axis + 1 :]) == stride]
+    is_thin = any(piece[axis] < min(CHANNELS, whole[axis]) for axis in channels)
+    return max(0, max(piece) - VECTOR) * is_thin
 
 
 def _ends(sizes: Sizes) -> set[int]:
