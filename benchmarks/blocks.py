@@ -88,6 +88,38 @@ def image(pick: Any) -> Block:
     return block
 
 
+def branches(pick: Any) -> Block:
+    """Parts that are joined or summed, and what stands behind them."""
+    side, growth = pick([7, 14, 28, 56]), pick([12, 16, 26, 32, 48, 64, 80])
+    width = growth * pick([2, 3, 4] if side > 28 else [2, 4, 6, 8])
+    block, is_split = Block([1, 8, side, side]), pick([False, True])
+    block.add("Conv", (width, 8, 1, 1), (width,))
+    for _ in range(pick([1, 2, 3])):
+        whole, width = block.last, block.shape[1]
+        if is_split:
+            rest = block.add("Slice", [growth], [width], [1])
+            block.last = whole
+            block.add("Slice", [0], [growth], [1])
+        elif pick([False, True]):
+            block.add("BatchNormalization", *[(width,)] * 4)
+            block.add("Relu")
+        depth, kernel = block.shape[1], pick([1, 3, 3])
+        groups = pick([1, 1, growth]) if depth == growth else 1
+        block.add("Conv", (growth, depth // groups, kernel, kernel), (growth,), pads=[kernel // 2] * 4, group=groups)
+        if pick([False, True]):
+            block.add(pick(["Relu", "Relu", "HardSwish"]))
+        block.add("Concat", rest if is_split else whole, axis=1)
+        if is_split and pick([False, True]):
+            block.add("Add", whole)
+    if pick([False, True]):
+        block.add("BatchNormalization", *[(block.shape[1],)] * 4)
+    block.add("Relu")
+    if pick([False, False, True]):
+        block.add(pick(["AveragePool", "MaxPool"]), kernel_shape=[2, 2], strides=[2, 2])
+    block.add("Conv", (32, block.shape[1], 1, 1))
+    return block
+
+
 def stem(pick: Any) -> Block:
     block, (kernel, stride) = Block([1, 3, *[pick([96, 160, 224])] * 2]), pick([(3, 2), (5, 2), (7, 2), (7, 4), (4, 4)])
     if is_stacked := pick([False, True]):
@@ -205,5 +237,5 @@ def shuffles(pick: Any) -> Block:
 
 def block(seed: str) -> onnx.ModelProto:
     pick = random.Random(seed).choice
-    kinds = [*[image] * 7, stem, *[signal] * 7, *[tokens] * 5, *[heads] * 3, windows, *[shuffles] * 2]
+    kinds = [*[image] * 7, *[branches] * 4, stem, *[signal] * 7, *[tokens] * 5, *[heads] * 3, windows, *[shuffles] * 2]
     return pick(kinds)(pick).model()

@@ -139,20 +139,26 @@ def main() -> None:
     amounts = np.array([[each.get(name, 0) for name in names] for each in found])
     costs, prior = np.array([float(path.stem) for path in paths]), np.array([cost.WEIGHTS.get(n, 0) for n in names])
     is_kept_back = np.array([zlib.crc32(path.parts[-3].encode()) % 4 == 0 for path in paths])
-    expected = amounts @ fit(
+    refitted = amounts @ fit(
         amounts, costs, ~is_kept_back, pairs_among(paths, ~is_kept_back), prior, np.ones(len(names), bool)
     )
     console.print_header("blocks", "forms", "median factor of error", "90th percentile", "pairs", "picked rightly")
     is_cut = np.array([not path.parts[-3].startswith(GENERATED) for path in paths])
-    parts = {"fitted": ~is_kept_back, "kept back": is_kept_back, "kept back, cut from models": is_kept_back & is_cut}
-    for title, chosen in parts.items():
+    everything = np.ones(len(paths), bool)
+    parts = {
+        "all, by the present weights": (everything, amounts @ prior),
+        "fitted": (~is_kept_back, refitted),
+        "kept back": (is_kept_back, refitted),
+        "kept back, cut from models": (is_kept_back & is_cut, refitted),
+    }
+    for title, (chosen, expected) in parts.items():
         factors, (a, b) = np.exp(np.abs(np.log(expected / costs)))[chosen], pairs_among(paths, chosen).T
         are_apart = np.abs(np.log(costs[a] / costs[b])) >= np.log(APART)
         is_right = ((expected[a] - expected[b]) * (costs[a] - costs[b]) > 0)[are_apart]
         errors = (f"{factor:.2f}" for factor in np.percentile(factors, [50, 90]))
         console.print_row(title, chosen.sum(), *errors, len(is_right), f"{is_right.mean():.1%}")
     if args.write:
-        everything, is_free = np.ones(len(paths), bool), np.array([n.startswith(tuple(args.only)) for n in names])
+        is_free = np.array([n.startswith(tuple(args.only)) for n in names])
         weights = fit(amounts, costs, everything, pairs_among(paths, everything), prior, is_free)
         table = cost.WEIGHTS | {name: float(f"{weight:.3g}") for name, weight in zip(names, weights, strict=True)}
         table = {name: weight for name, weight in sorted(table.items()) if weight}

@@ -84,6 +84,8 @@ def _work_of(node: Node, is_turned: bool) -> Iterator[Work]:
         yield _copy(node, old, new, is_turned)
         if node.is_a("Concat") and is_turned and any(map(_is_recut, node.inputs)):
             yield "mixed_join", amounts(sizes_of(node.result))  # the provider leaves it channels-first
+        elif node.is_a("Concat") and is_turned and any(v and v.varies and not v.producer for v in node.inputs):
+            yield "input_join", amounts(new)  # that too, but its input needs no Transpose
     elif node.op_type.startswith("Reduce") and node.op_type not in _BY_OPERATOR:
         yield _reduction(node, old, new), amounts(old) | {"rows": math.prod(new[:-1])}
     elif is_pointwise(node):
@@ -111,6 +113,8 @@ def _pointwise(node: Node, new: Sizes, is_turned: bool) -> Iterator[Work]:
     yield kind + "_list" * (kind in ("scale", "scalar", "shift") and not is_image(new)), found
     if node.is_a("Div") and node.operand(1).varies:
         yield "root", amounts(sizes_of(node.operand(1), is_turned))
+    if kind == "sum" and tiles.has_long_rows(new):
+        yield "long_sum", found
     if kind == "bound" and (rows := fusing.rows_of_a_thin_piece(node.operand())):
         yield "thin_bound", {"rows": rows}
     if not kind.startswith("fused"):
@@ -154,6 +158,10 @@ def _conv(node: Node, old: Sizes, new: Sizes) -> Iterator[Work]:
     if stride > 1:
         is_thin = old[-1] < CHANNELS // 2
         yield ("patches" if stride >= max(kernel) else "strided") + "_thin" * is_thin, found
+        if stride > 2 and is_thin and any(get("pads", ())):
+            yield "padded_stem", found
+        if max(get("dilations", [1]), default=1) > 1 and len(kernel) == 2:
+            yield "strided_dilated", found
 
 
 def _product(node: Node, old: Sizes, new: Sizes) -> Iterator[Work]:
@@ -209,5 +217,7 @@ def _kind(node: Node, old: Sizes, new: Sizes) -> str:
             return "padded_pool" if any(get("pads", ())) and not get("count_include_pad") else "pool"
         case "Resize" | "Upsample":
             is_even = all(after % before == 0 for before, after in zip(old, new, strict=False))
-            return "interpolate" if get("mode", "nearest") != "nearest" else "repeat" if is_even else "uneven_repeat"
+            is_plain = node.is_a("Upsample") or get("coordinate_transformation_mode") == "asymmetric"
+            repeat = "uneven_repeat" if not is_even else "repeat" if is_plain else "centred_repeat"
+            return "interpolate" if get("mode", "nearest") != "nearest" else repeat
     return _BY_OPERATOR.get(node.op_type, "other")

@@ -23,6 +23,7 @@ from layoutopt.rules.registry import is_pointwise
 _CURVES = ("Sigmoid", "Tanh", "HardSigmoid", "HardSwish", "Swish", "Gelu", "Erf", "QuickGelu")
 _BOUNDS = ("Relu", "Clip", "LeakyRelu")
 _OWN_KINDS = {"Pow": "power", "Sqrt": "root", "Reciprocal": "root", "Cast": "scalar", "Neg": "scalar", "Abs": "scalar"}
+_OWN_KINDS |= dict.fromkeys(["And", "Or", "Not", "Equal", "Where"], "logic")
 _LONGEST_FORMULA = 8
 
 
