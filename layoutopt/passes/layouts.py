@@ -88,14 +88,19 @@ def plan_for(work: Work, is_wary: bool = False) -> Plan:
     if not options.target.uses(FREE_LAYOUTS.name):
         pinned |= _not_passable(work)
     return choose(
-        Network(work.graph, options.target, options.rules, pinned, is_wary, is_by_chip(options)), options.strategy
+        Network(work.graph, options.target, options.rules, pinned, is_wary, is_by_chip(work)), options.strategy
     )
 
 
-def is_by_chip(options: Options) -> bool:
-    """Whether the solver minimises the chip's cost. A profile that has `[costs]` of its own is taken at its word."""
-    target = options.target
-    return _answers_to_the_chip(options) and target.uses(FREE_LAYOUTS.name) and not target.costs
+def is_by_chip(work: Work) -> bool:
+    """Whether the solver minimises the chip's cost. A profile that has `[costs]` of its own is taken at its word.
+
+    In a quantised model it counts bytes, which keeps Transposes on the integers, and each operator at its quantiser.
+    """
+    target = work.options.target
+    if not _answers_to_the_chip(work.options) or not target.uses(FREE_LAYOUTS.name) or target.costs:
+        return False
+    return not any(node.is_a("QuantizeLinear") and node.result.varies for node in work.graph.main.all_nodes())
 
 
 def _answers_to_the_chip(options: Options) -> bool:

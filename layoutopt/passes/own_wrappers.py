@@ -56,7 +56,7 @@ def _network(work: Work) -> Network:
         work.options.rules,
         {*to_wrap(work), *in_group_norms(work.index)},
         is_wary=False,
-        by_chip=is_by_chip(work.options),
+        by_chip=is_by_chip(work),
     )
 
 
