@@ -85,6 +85,8 @@ class Linear(NamedTuple):
 def in_groups(weight: Array, groups: int, fewer: int) -> Array:
     """A Conv's weight for fewer groups, each of which holds several of the old ones on its diagonal."""
     (width, depth, *kernel), together = weight.shape, groups // fewer
+    if together == 1:
+        return weight
     old = weight.reshape(fewer, together, width // groups, depth, *kernel)
     new = np.zeros((fewer, together, width // groups, together, depth, *kernel), weight.dtype)
     for group in range(together):

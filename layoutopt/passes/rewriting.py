@@ -6,7 +6,7 @@ A law passes over a root with its own mark, unless it makes the graph smaller.
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 
 from layoutopt.engine import RESHAPES, Law, Stage
 from layoutopt.engine.change import Change, changes_at
@@ -47,9 +47,10 @@ def _is_wanted(law: Law, work: Work) -> bool:
     return (is_on or options.survey) and (options.strategy == "optimal" or law.form.is_required)
 
 
-def _by_root(rewrites: Sequence[Law]) -> defaultdict[str, list[Law]]:
+@lru_cache(maxsize=64)
+def _by_root(*laws: Law) -> defaultdict[str, list[Law]]:
     table = defaultdict(list)
-    for law in rewrites:
+    for law in laws:
         for op_type in dict.fromkeys(name.rpartition(".")[2] for name in law.pattern.op_types):
             table[op_type].append(law)
     return table
@@ -58,8 +59,8 @@ def _by_root(rewrites: Sequence[Law]) -> defaultdict[str, list[Law]]:
 class _Sweeper:
     def __init__(self, work: Work, stage: Stage, rewrites: Sequence[Law]) -> None:
         self._work, self._stage, self._target = work, stage, work.options.target
-        self._laws = _by_root(rewrites)
-        self._lowerings = _by_root([law for law in LAWS if law.form.is_required])
+        self._laws = _by_root(*rewrites)
+        self._lowerings = _by_root(*(law for law in LAWS if law.form.is_required))
         self._asleep = work.asleep.setdefault(stage, set())
         self._gone: set[Node] = set()
 
