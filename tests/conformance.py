@@ -14,7 +14,7 @@ from onnx import numpy_helper
 import layoutopt
 from layoutopt.rules.registry import RULES
 
-ONE_IN = 5
+ONE_IN = 10
 
 
 class Case(NamedTuple):

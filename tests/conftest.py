@@ -1,3 +1,5 @@
+import gc
+import os
 from unittest import mock
 
 import pytest
@@ -12,6 +14,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for the workers and their children, which share the cores
     sampling.is_on = not config.getoption("exhaustive")
     config.addinivalue_line("markers", "one_in(n): without --exhaustive, only one in n of these cases runs")
 
@@ -22,6 +25,12 @@ def pytest_collection_modifyitems(config, items):
         return
     marks = {item: item.get_closest_marker("one_in") for item in items}
     items[:] = [item for item, mark in marks.items() if not mark or sampling.is_drawn(item.name, *mark.args)]
+
+
+def pytest_collection_finish():
+    """Otherwise the collector walks through all cases and modules, again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)

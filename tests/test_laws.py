@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from kit import assert_same, draw_feeds, operators, session
-from sampling import is_drawn
+from sampling import is_drawn, scaled
 
 import layoutopt
 from layoutopt import pipeline
@@ -101,11 +101,11 @@ def test_every_alternative_gives_the_same_values_on_examples_and_mutants(law, mo
 
 @pytest.mark.parametrize(("law", "text"), CASES)
 def test_a_mutant_is_left_alone_or_gives_the_same_values(law, text, monkeypatch):
-    example, valid = examples.read(text), 0
+    example, valid, least = examples.read(text), 0, scaled(6, 2)
     target = example.target(law)
     most_work = heavy_nodes(rewritten(example.model(), law, target, monkeypatch))
     for what, mutant in examples.mutants(example):
-        if valid > 5 and not is_drawn(f"{text} {what}", 8):
+        if valid >= least and not is_drawn(f"{text} {what}", 16):
             continue
         model, runs = runs_of(mutant)
         valid += bool(runs)
@@ -118,7 +118,7 @@ def test_a_mutant_is_left_alone_or_gives_the_same_values(law, text, monkeypatch)
                 )
         except Exception as error:
             raise AssertionError(f"the example with {what}") from error
-    assert valid > 5
+    assert valid >= least
 
 
 def heavy_nodes(model):

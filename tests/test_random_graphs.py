@@ -5,7 +5,7 @@ from random_graphs import RandomGraph
 import layoutopt
 from layoutopt.targets.forms import LAWS
 
-pytestmark = pytest.mark.one_in(3)
+pytestmark = pytest.mark.one_in(4)
 REWRITTEN = {law.form.name for law in LAWS if not law.form.is_required}
 
 

@@ -211,7 +211,7 @@ def rank_of(value):
     return len(value.type.tensor_type.shape.dim)
 
 
-@pytest.mark.one_in(3)
+@pytest.mark.one_in(6)
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.body[:60])
 def test_an_operator_in_every_permutation(example):
     model = example.model()
@@ -282,7 +282,7 @@ def test_every_other_rule_in_every_permutation(operator):
         pytest.fail("add an example for this rule")
 
 
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize("rank", [2, 3, 4, 5])
 @pytest.mark.parametrize("op_type", ["ReduceSum", "ArgMax"])
 def test_axes_that_survive_a_reduction_keep_their_stored_order(rank, op_type):

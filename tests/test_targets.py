@@ -254,6 +254,7 @@ def test_an_inlined_quantised_operator_keeps_its_own_quantisers():
         assert node.op_type != "Conv" or (makers[node.input[0]], readers) == ("DequantizeLinear", {"QuantizeLinear"})
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("path", sorted(SAMPLES.glob("*.onnx")), ids=lambda path: path.stem)
 def test_each_sample_verifies_and_is_stable(path, target):

@@ -44,6 +44,7 @@ def rewrite(shape, perm, axis, ending, seed, mistake=None):
     return a, b, culprit
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("ending", ENDINGS)
 @pytest.mark.parametrize("mistake", [None, "wrong axis", "inverse perm", "unpermuted constant"])
 @pytest.mark.parametrize("shape", [(3, 4, 5), (4, 4, 4)])

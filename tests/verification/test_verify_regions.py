@@ -58,7 +58,8 @@ def test_an_operator_without_a_kernel_is_cut_out():
     assert check(model(graph)).coverage.operators_not_run == ("LpPool",)
 
 
-def test_the_start_of_a_region_is_checked_when_its_end_cannot_be():
+def test_the_start_of_a_region_is_checked_when_its_end_cannot_be(monkeypatch):
+    monkeypatch.setattr("layoutopt.verification.feeds.trials._SEARCH_SECONDS", 0)  # no sizes will do
     graph = """(float[5] x) => (float[] y) {{
         r = {}(x) v = vendor.Magic(r) joined = Concat<axis=0>(r, v) y = Reshape(joined, shape) }}"""
     a, b = (model(graph.format(op), shape=np.array([1237])) for op in ("Relu", "Neg"))
