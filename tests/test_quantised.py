@@ -193,3 +193,8 @@ def test_a_quantiser_of_opset_10_is_given_no_axis(inputs, body, constants):
     model = parse(text, opset=10, ir=5, **constants)
     x = np.arange(48).reshape(3, 4, 4).astype(np.uint8 if inputs.startswith("uint8") else np.float32)
     optimise(model, feeds={"x": x} if constants else {"x": x, "s": np.float32([0.5])}, target="nchw")
+
+
+def test_a_quantised_softmax_keeps_the_last_axis_on_qualcomms_chip():
+    turn = "Transpose<perm=[0,2,1]>(#)"
+    optimise(quantised("(float[2,64,32] x) => (float[2,64,32] y)", turn, "Softmax(#)", turn), left=2, target="qnn")

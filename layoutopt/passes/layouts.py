@@ -98,7 +98,7 @@ def is_by_chip(work: Work) -> bool:
     In a quantised model it counts bytes, which keeps Transposes on the integers, and each operator at its quantiser.
     """
     target = work.options.target
-    if not _answers_to_the_chip(work.options) or not target.uses(FREE_LAYOUTS.name) or target.costs:
+    if not _answers_to_the_chip(work.options) or not target.uses(FREE_LAYOUTS.name) or target.has_own_costs:
         return False
     return not any(node.is_a("QuantizeLinear") and node.result.varies for node in work.graph.main.all_nodes())
 

@@ -110,6 +110,10 @@ class Target:
     def kind(self) -> str:
         return "channels-last" if self.channels_last else "channels-first"
 
+    @property
+    def has_own_costs(self) -> bool:
+        return self.costs != _built_in(self.base).costs
+
     @cached_property
     def all_costs(self) -> Costs:
         return Costs({**(onnxruntime_rows() if self.kernel_costs else {}), **self.costs})
