@@ -8,6 +8,8 @@ from onnx.printer import to_text
 import layoutopt
 from layoutopt import Target, UsageError
 from layoutopt.chips.qualcomm.cost import WEIGHTS
+from layoutopt.files import Source
+from layoutopt.pipeline import Options, read_graph
 
 
 def test_a_model_with_nothing_to_gain_comes_out_as_it_went_in():
@@ -74,3 +76,19 @@ def test_no_transpose_is_offered_to_a_split_whose_thin_pieces_a_relu_would_crawl
         u = Transpose<perm=[0,1,3,2]>(b)  m = MatMul(u, v)  y = MatMul(a, m) }}"""
     model = parse(text, 18, w=(192, 16, 1, 1), mix=(192, 192, 1, 1), heads=np.array([1, 8, 48, side * side]))
     assert bool(with_forms(model, "qnn")[1]["long_transposes"]) == is_recut
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "u = vendor.Magic(x)  c = Conv(u, w)  y = Gelu(c)",
+        "u = vendor.Magic(x)  c = Conv(x, u)  y = Relu(c)",
+        "c = vendor.Convert(x)  y = Gelu(c)",
+        "c = vendor.AddNorm(x)  y = Gelu(c)",
+        "a, b = Split<axis=1, num_outputs=2>(x)  y = Relu(b)",
+    ],
+)
+def test_the_cost_takes_unknown_shapes_foreign_operators_and_omitted_results(body):
+    model, target = parse(f"(float[1,4,6,6] x) => (float[] y) {{ {body} }}", 20, w=(4, 4, 1, 1)), Target.load("qnn")
+    model.graph.node[0].output[0] = model.graph.node[0].output[0].replace("a", "")
+    assert target.cost(read_graph(Source(model), Options(target)).main.all_nodes()) > 0

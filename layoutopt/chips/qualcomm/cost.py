@@ -39,7 +39,7 @@ def floor(node: Node) -> float:
     if not _is_at_work(node) or node.is_a(*MOVES):
         return 0
     made, products, weights = math.prod(sizes_of(node.result)), 0, 0
-    if node.op_type.startswith(("Conv", "MatMul", "Gemm")):
+    if node.op_type.startswith(("Conv", "MatMul", "Gemm")) and node.input(1):
         first, second = sizes_of(node.operand()), sizes_of(node.operand(1))
         depth = math.prod(second[1:]) if node.op_type.startswith("Conv") else first[-1]
         products = depth * (math.prod(first) if node.op_type.startswith("ConvTranspose") else made)

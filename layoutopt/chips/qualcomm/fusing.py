@@ -57,8 +57,7 @@ def pointwise_kind(node: Node) -> str:
 
 def follows_a_conv(node: Node) -> bool:
     """onnxruntime takes a BatchNormalization into its weight."""
-    maker = _maker(node.operand())
-    return bool(maker and maker.op_type.startswith("Conv"))
+    return bool(_conv_weight(_maker(node.operand())))
 
 
 def reads_flat_data(node: Node) -> bool:
@@ -68,7 +67,7 @@ def reads_flat_data(node: Node) -> bool:
 def rows_of_a_thin_piece(value: Value) -> int:
     """A bound moves up to a cut of channels. On heads that fill no tile, each row beyond 64 is then slow."""
     cut = _maker(value)
-    if not (cut and cut.is_a("Split", "Slice") and len(piece := sizes_of(cut.result)) == 4):
+    if not (cut and cut.is_a("Split", "Slice") and cut.outputs[0] and len(piece := sizes_of(cut.result)) == 4):
         return 0
     source, whole, stride = cut.operand(), sizes_of(cut.operand()), 1
     while (node := source.producer) and node.is_a("Identity", *RESHAPES):
@@ -90,13 +89,19 @@ def _ends(sizes: Sizes) -> set[int]:
 
 def _leaves_gelu_in_tiles(maker: Node | None) -> bool:
     """The kernels for lines, dilations and long filters take in no GELU, and on their tiles it is very slow."""
-    if not (maker and maker.op_type.startswith(("Conv", "Add")) and (runs_turned(maker) or maker.domain)):
+    weight = _conv_weight(maker)
+    if not (maker and (weight or maker.is_a("Add")) and (runs_turned(maker) or maker.domain)):
         return False
     get, sizes = maker.attributes.get, sizes_of(maker.result, not maker.domain)
-    kernel = sizes_of(maker.operand(1))[2:] if maker.op_type.startswith("Conv") else ()
-    if max(get("dilations", [1]), default=1) > 1 or max(kernel, default=1) > LONGEST_KERNEL:
+    if max(get("dilations", [1]), default=1) > 1 or max(weight[2:], default=1) > LONGEST_KERNEL:
         return True
-    return not is_image(sizes) and sizes[-2] > 1 and max(get("strides", [1]), default=1) == 1
+    return not is_image(sizes) and math.prod(sizes[-2:-1]) > 1 and max(get("strides", [1]), default=1) == 1
+
+
+def _conv_weight(node: Node | None) -> Sizes:
+    """Of any kind of Conv, also a channels-last one. Other nodes have none."""
+    weight = node.input(1) if node and node.op_type.startswith("Conv") else None
+    return sizes_of(weight) if weight and len(weight.shape or ()) > 2 else ()
 
 
 def _size(value: Value) -> int:
@@ -141,8 +146,8 @@ def _is_in_a_formula(node: Node) -> bool:
 
 def _takes_in_affine(value: Value, vector: Value | None = None, is_bias: bool = False) -> bool:
     maker = _maker(value)
-    if maker and maker.op_type.startswith("Conv"):
-        return vector is None or _size(vector) == sizes_of(maker.operand(1))[0]
+    if weight := _conv_weight(maker):
+        return vector is None or _size(vector) == weight[0]
     return bool(maker and maker.is_a("MatMul", "Gemm") and is_bias and vector and sizes_of(vector)[-1] > 1)
 
 
@@ -167,8 +172,8 @@ def _takes_in_activations(value: Value) -> bool:
     node = _maker(value)
     if _ends_an_integer_product(node):
         return True
-    if node and node.op_type.startswith("Conv"):
-        width, depth, *kernel = sizes_of(node.operand(1))
+    if node and (weight := _conv_weight(node)):
+        width, depth, *kernel = weight
         return node.attributes.get("group", 1) == 1 or width <= CHANNELS or (depth == 1 and math.prod(kernel) > 1)
     if node and (node.is_a("Add") or node.op_type.startswith("BatchNormalization")):
         data = [each for each in node.inputs if each and each.varies]
