@@ -92,3 +92,21 @@ def test_the_cost_takes_unknown_shapes_foreign_operators_and_omitted_results(bod
     model, target = parse(f"(float[1,4,6,6] x) => (float[] y) {{ {body} }}", 20, w=(4, 4, 1, 1)), Target.load("qnn")
     model.graph.node[0].output[0] = model.graph.node[0].output[0].replace("a", "")
     assert target.cost(read_graph(Source(model), Options(target)).main.all_nodes()) > 0
+
+
+def test_a_stem_on_a_channels_last_input_stays_as_the_compiler_has_a_quick_one():
+    text = """(float[1,224,224,3] x) => (float[1,16,112,112] y) { t = Transpose<perm=[0,3,1,2]>(x)
+        y = Conv<strides=[2,2], pads=[1,1,1,1]>(t, w) }"""
+    assert not with_forms(parse(text, w=(16, 3, 3, 3)), "qnn")[1]["stem_on_blocks"]
+
+
+@pytest.mark.parametrize(("tokens", "is_cut"), [(16, False), (256, True)])
+def test_heads_that_fill_no_tile_are_not_joined_in_short_batches(tokens, is_cut):
+    text = f"""(float[4,{tokens},96] x) => (float[4,{tokens},96] y) {{
+        a = MatMul(x, u)  ar = Reshape(a, heads)  q = Transpose<perm=[0,2,1,3]>(ar)
+        b = MatMul(x, v)  br = Reshape(b, heads)  k = Transpose<perm=[0,2,3,1]>(br)
+        c = MatMul(x, w)  cr = Reshape(c, heads)  e = Transpose<perm=[0,2,1,3]>(cr)
+        s = MatMul(q, k)  p = Softmax(s)  o = MatMul(p, e)  t = Transpose<perm=[0,2,1,3]>(o)  y = Reshape(t, whole) }}"""
+    shapes = {"heads": np.array([4, tokens, 4, 24]), "whole": np.array([4, tokens, 96])}
+    result = optimise(parse(text, u=(96, 96), v=(96, 96), w=(96, 96), **shapes), target="qnn")
+    assert ("Concat" in operators(result)) == is_cut

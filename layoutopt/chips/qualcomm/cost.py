@@ -81,7 +81,9 @@ def _work_of(node: Node, is_turned: bool) -> Iterator[Work]:
     elif node.is_a("MatMul", "Gemm"):
         yield from _product(node, old, new)
     elif node.is_a("Slice", "Split", "Concat", "Pad"):
-        yield _copy(node, old, new, is_turned)
+        yield (copy := _copy(node, old, new, is_turned))
+        if copy[0] == "join_channels" and len(new) == 3 and new[0] > 1 and new[1] <= CHANNELS:
+            yield "short_join", {"calls": 1}  # on v81, up to ten times as slow as the attention around it
         if node.is_a("Concat") and is_turned and any(map(_is_recut, node.inputs)):
             yield "mixed_join", amounts(sizes_of(node.result))  # the provider leaves it channels-first
         elif node.is_a("Concat") and is_turned and any(v and v.varies and not v.producer for v in node.inputs):
@@ -135,7 +137,9 @@ def _conv(node: Node, old: Sizes, new: Sizes) -> Iterator[Work]:
     groups, is_transposed = get("group", 1), node.is_a("ConvTranspose")
     per_tile = math.prod(kernel) * math.ceil((width // groups if is_transposed else depth) / CHANNELS)
     stride = max(get("strides", [1]), default=1)
-    if groups == 1 and not is_transposed and stride > 2:  # blocks of pixels become channels
+    is_thin = old[-1] < CHANNELS // 2
+    is_quick = stride == 2 and is_thin and fusing.arrives_channels_last(node.operand(), old[-1])
+    if groups == 1 and not is_transposed and (stride > 2 or is_quick):  # blocks of pixels become channels
         per_tile = math.prod(-(-size // stride) for size in kernel) * -(-depth * stride ** len(kernel) // CHANNELS)
     products = per_tile * (tiles_in((*old[:-1], new[-1])) if is_transposed else tiles_in(new))
     found = amounts(old, new) | {"products": products, "weights": per_tile * math.ceil(new[-1] / CHANNELS)}
@@ -155,13 +159,12 @@ def _conv(node: Node, old: Sizes, new: Sizes) -> Iterator[Work]:
         yield f"dilated{thin}", found | {"overlong": found["elements"] * tiles.has_long_rows(new)}
     if kernel[-1] > 1 and not is_image(old):
         yield f"line{thin}" if stride == 1 else "strided_line", found
-    if stride > 1:
-        is_thin = old[-1] < CHANNELS // 2
+    if stride > 1 and not is_quick:
         yield ("patches" if stride >= max(kernel) else "strided") + "_thin" * is_thin, found
         if stride > 2 and is_thin and any(get("pads", ())):
             yield "padded_stem", found
-        if max(get("dilations", [1]), default=1) > 1 and len(kernel) == 2:
-            yield "strided_dilated", found
+    if stride > 1 and max(get("dilations", [1]), default=1) > 1 and len(kernel) == 2:
+        yield "strided_dilated", found
 
 
 def _product(node: Node, old: Sizes, new: Sizes) -> Iterator[Work]:

@@ -64,6 +64,13 @@ def reads_flat_data(node: Node) -> bool:
     return all(is_flat(_maker(value)) for value in node.inputs if value and value.varies)
 
 
+def arrives_channels_last(image: Value, channels: int) -> bool:
+    """Whether it is the model's input, stored with its channels last. The compiler has a quick stem for that."""
+    while (node := image.producer) and (node.is_a("Pad", *MOVES) or is_pointwise(node)):
+        image = max(filter(None, node.inputs), key=lambda value: value.varies)
+    return not node and len(sizes := sizes_of(image)) == 4 and sizes[-1] == channels
+
+
 def rows_of_a_thin_piece(value: Value) -> int:
     """A bound moves up to a cut of channels. On heads that fill no tile, each row beyond 64 is then slow."""
     cut = _maker(value)
