@@ -71,13 +71,24 @@ def whole_group_norm(m: Match, op: Sketch) -> Replacement:
     norm = group_norm_at(m.root, m.index)
     shape, last = known_shape(norm.nodes[2].result), norm.nodes[-1]
     is_reshaped = norm.image.shape != shape or bool(norm.image.producer and norm.image.producer.is_a(*RESHAPES))
-    require(len(shape) == 4, is_reshaped or not norm.is_whole, norm.image.dtype in NPU_FLOATS)
+    require(
+        len(shape) == 4, norm.image.dtype in NPU_FLOATS, all(value and value.is_constant for value in m.root.inputs[1:])
+    )
+    scales, biases = (m.root.operand(slot).array().astype(np.float64) for slot in (1, 2))
+    is_plain = np.all(scales == 1) and not biases.any()
+    require(is_reshaped or not norm.is_whole or not is_plain)
     image = _unchanged(op.reshape(norm.image, shape), op) if is_reshaped else norm.image
-    y = op.reshape(op.like(m.root, op.reshape(image, known_shape(m.root.result))), shape)
-    ones = np.ones((length(y, 1), 1, 1))
+    rows, ones = op.reshape(image, known_shape(m.root.result)), np.ones((length(last.result, 1), 1, 1))
     given = [node.operand(1) for node in norm.nodes[3:]]
     gain, shift = given[0] if given else ones, given[1] if given[1:] else 0 * ones
-    return {last.result: op.Add(op.Mul(y, gain), shift)}
+    if is_plain:
+        return {last.result: op.Add(op.Mul(op.reshape(op.like(m.root, rows), shape), gain), shift)}
+    # The fused kernel ignores the scale and bias of each group, so those go into the gain and shift of each channel.
+    require(len(ones) % len(scales) == 0, shape[0] == known_shape(rows)[0])
+    gains, shifts = (each.array() if isinstance(each, Value) else each for each in (gain, shift))
+    plain = op.like(m.root, rows, *(op.operand(np.full(len(scales), n), rows.dtype) for n in (1.0, 0.0)))
+    scales, biases = (each.repeat(len(ones) // len(each)).reshape(ones.shape) for each in (scales, biases))
+    return {last.result: op.Add(op.Mul(op.reshape(plain, shape), gains * scales), gains * biases + shifts)}
 
 
 def _unchanged(image: Value, op: Sketch) -> Value:
