@@ -60,7 +60,7 @@ def groups_as_instances(m: Match, op: Sketch) -> Value:
     "a LayerNormalization of its axes",
     Op("MeanVarianceNormalization", "x"),
     "forbid=MeanVarianceNormalization x[2,3,4,5]: y = MeanVarianceNormalization<axes=[0,2,3]>(x)",
-    "forbid=MeanVarianceNormalization opset=13 x[2,3,4]: y = MeanVarianceNormalization<axes=[1]>(x)",
+    "forbid=MeanVarianceNormalization opset=13 x[2,3,4,2]: y = MeanVarianceNormalization<axes=[1,2]>(x)",
 )
 def standardised(m: Match, op: Sketch) -> Value:
     """ONNX adds 1e-9 to the spread, which only keeps 0 / 0 away."""

@@ -74,6 +74,7 @@ def overhang_as_padding(m: Match, op: Sketch) -> Value:
     """The overhang never counts, even where the padding does."""
     (kernel, strides, dilations, pads), axes = _window(m), rank(m.x) - 2
     require(m.setting("ceil_mode"), set(dilations) == {1})
+    require(np.all(np.add(pads[:axes], pads[axes:]) + fixed_shape(m.x, 2) >= kernel))  # or runtimes differ in the size
     ends = (np.array(fixed_shape(m.root.result, 2)) - 1) * strides + kernel - fixed_shape(m.x, 2) - pads[:axes]
     overhang, x = (ends - pads[axes:]).clip(0), m.x
     if not overhang.any():
