@@ -53,7 +53,9 @@ class Sketch(Builder):
                 inputs[names.index(name)] = setting
             elif setting is not None:
                 attributes[name] = setting
-        places = [(inputs.get(slot), kinds[min(slot, len(kinds) - 1)]) for slot in range(max(inputs, default=-1) + 1)]
+        # A runtime may refuse an empty name at the end.
+        last = max((slot for slot, each in inputs.items() if each is not None), default=-1)
+        places = [(inputs.get(slot), kinds[min(slot, len(kinds) - 1)]) for slot in range(last + 1)]
         types = {kind: each.dtype for each, kind in places if isinstance(each, Value)}
         values = [None if each is None else self.operand(each, types.get(kind)) for each, kind in places]
         return self._append(Node(op_type, values, self.scope, _attributes(NO_ATTRIBUTES, attributes, values)), count)

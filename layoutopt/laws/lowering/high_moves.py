@@ -65,8 +65,7 @@ def zeros_inserted(m: Match, op: Sketch) -> Replacement:
     after = (np.array(fixed_shape(x, 2)) - 1) * strides + kernel - before - fixed_shape(result, 2)
     require(before.min() >= 0, np.all(-after < strides))
     pads, more = [*before.tolist(), *after.clip(0).tolist()], (-after).clip(0).tolist()
-    operands = filter(None, (x, turned, bias))  # a runtime may refuse an empty name at the end
-    return {result: op.ConvTranspose(*operands, group=group, strides=strides, pads=pads, output_padding=more)}
+    return {result: op.ConvTranspose(x, turned, bias, group=group, strides=strides, pads=pads, output_padding=more)}
 
 
 def _spread_image(sparse: Value, m: Match) -> tuple[Value, list[int], Array]:
