@@ -12,6 +12,7 @@ from layoutopt.algebra import orders
 from layoutopt.algebra.orders import LOGICAL, Order
 from layoutopt.algebra.sizes import Shape, fixed
 from layoutopt.choice.prices import Charge, Prices
+from layoutopt.choice.views import Views
 from layoutopt.engine import Sketch, composites
 from layoutopt.engine.change import UNBUILDABLE
 from layoutopt.engine.forms import Limits
@@ -35,8 +36,9 @@ class ChipPrices(Prices):
         self._as_they_are: dict[Node, float] = {}
         self._moves: dict[tuple[Shape | None, Order, Order], float] = {}
 
-    def of_written(self, transposes: dict[Node, tuple[Value, Order]]) -> int:
-        return sum(self._transpose(root, LOGICAL, storage, True) for root, storage in transposes.values())
+    def of_written(self, views: Views) -> int:
+        written = (views[node.result] for node in views.transposes())
+        return sum(self._transpose(view.root, LOGICAL, view.own_storage, True) for view in written)
 
     def of_node(
         self, node: Node, own: Frame | None, frame: Frame, layout: Layout, law: LayoutLaw | None

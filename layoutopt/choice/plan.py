@@ -32,18 +32,19 @@ def choose(network: Network, strategy: Strategy) -> Plan:
     tensors = propagate(network)
     decisions = [decision for decision in network.decisions.values() if len(decision.candidates) > 1]
     problem = _state_problem(network, tensors, decisions)
-    views = {node: network.views[node.result] for node in network.views.transposes()}
-    today = network.prices.of_written({node: (view.root, view.own_storage) for node, view in views.items()})
+    today = network.prices.of_written(network.views)
+    # Among bytes, a kernel's slowdown is a budget to keep, and no part of the cost.
+    priced = _with_costs(problem, decisions, 1 if network.prices.is_the_chips else 0)
     if strategy == "forward":
         choice, optimal = _forward(network, decisions), False
     elif network.prices.is_the_chips:
-        choice, optimal = solve(_with_costs(problem, decisions, 1))
+        choice, optimal = solve(priced)
     else:
         choice, optimal = _fewest_bytes_in_time(problem, decisions, today, network)
     changes = {
         decision.node: decision.candidates[pick] for decision, pick in zip(decisions, choice, strict=False) if pick
     }
-    cost = _with_costs(problem, decisions, network.prices.is_the_chips).cost(choice)
+    cost = priced.cost(choice)
     return Plan(network, changes, today - cost, cost, optimal)
 
 

@@ -8,6 +8,7 @@ from layoutopt.algebra.orders import LOGICAL, Order
 from layoutopt.algebra.sizes import Shape
 from layoutopt.choice.kernel_costs import kernel_time, transpose_bytes
 from layoutopt.choice.repertoire import cost_of
+from layoutopt.choice.views import Views
 from layoutopt.engine import composites
 from layoutopt.engine.forms import Limits
 from layoutopt.engine.layout_law import LayoutLaw
@@ -55,9 +56,9 @@ class Prices:
         self._graph, self._target, self._limits = graph, target, limits
         self._tables: dict[tuple[Shape | None, int, int, tuple[Order, ...], frozenset[Order]], Table] = {}
 
-    def of_written(self, transposes: dict[Node, tuple[Value, Order]]) -> int:
-        """Each comes with its root, and the storage that it makes of that."""
-        return sum(map(self._with_charge, bytes_moved(self._graph, transposes).values()))
+    def of_written(self, views: Views) -> int:
+        """Of the Transposes that the model has."""
+        return sum(map(self._with_charge, bytes_moved(self._graph, views.transposes()).values()))
 
     def table(self, root: Value, storages: tuple[Order, ...], original: frozenset[Order]) -> Table:
         """From each storage to each other. `original` are those that the model makes today."""

@@ -84,10 +84,8 @@ def _work_of(node: Node, is_turned: bool) -> Iterator[Work]:
         yield (copy := _copy(node, old, new, is_turned))
         if copy[0] == "join_channels" and len(new) == 3 and new[0] > 1 and new[1] <= CHANNELS:
             yield "short_join", {"calls": 1}  # on v81, up to ten times as slow as the attention around it
-        if node.is_a("Concat") and is_turned and any(map(_is_recut, node.inputs)):
-            yield "mixed_join", amounts(sizes_of(node.result))  # the provider leaves it channels-first
-        elif node.is_a("Concat") and is_turned and any(v and v.varies and not v.producer for v in node.inputs):
-            yield "input_join", amounts(new)  # that too, but its input needs no Transpose
+        if node.is_a("Concat") and is_turned:
+            yield from _join_left_channels_first(node, new)
     elif node.op_type.startswith("Reduce") and node.op_type not in _BY_OPERATOR:
         yield _reduction(node, old, new), amounts(old) | {"rows": math.prod(new[:-1])}
     elif is_pointwise(node):
@@ -128,6 +126,14 @@ def _pointwise(node: Node, new: Sizes, is_turned: bool) -> Iterator[Work]:
             yield "pointwise_flat", found
 
 
+def _join_left_channels_first(concat: Node, new: Sizes) -> Iterator[Work]:
+    """The provider does so where an operand comes from a Reshape, or is an input, which then needs no Transpose."""
+    if any(map(_is_recut, concat.inputs)):
+        yield "mixed_join", amounts(sizes_of(concat.result))
+    elif any(value and value.varies and not value.producer for value in concat.inputs):
+        yield "input_join", amounts(new)
+
+
 def _is_recut(value: Value | None) -> bool:
     return bool(value and value.producer and value.producer.is_a(*RESHAPES))
 
@@ -136,7 +142,7 @@ def _conv(node: Node, old: Sizes, new: Sizes) -> Iterator[Work]:
     get, (width, depth, *kernel) = node.attributes.get, sizes_of(node.operand(1))
     groups, is_transposed = get("group", 1), node.is_a("ConvTranspose")
     per_tile = math.prod(kernel) * math.ceil((width // groups if is_transposed else depth) / CHANNELS)
-    stride = max(get("strides", [1]), default=1)
+    stride, dilation = (max(get(name, [1]), default=1) for name in ("strides", "dilations"))
     is_thin = old[-1] < CHANNELS // 2
     is_quick = stride == 2 and is_thin and fusing.arrives_channels_last(node.operand(), old[-1])
     if groups == 1 and not is_transposed and (stride > 2 or is_quick):  # blocks of pixels become channels
@@ -155,7 +161,7 @@ def _conv(node: Node, old: Sizes, new: Sizes) -> Iterator[Work]:
             f"long_kernel{thin}",
             found | {"reach": tiles_in(new) * max(kernel), "span": found["weights"] * max(kernel)},
         )
-    elif max(get("dilations", [1]), default=1) > 1:
+    elif dilation > 1:
         yield f"dilated{thin}", found | {"overlong": found["elements"] * tiles.has_long_rows(new)}
     if kernel[-1] > 1 and not is_image(old):
         yield f"line{thin}" if stride == 1 else "strided_line", found
@@ -163,7 +169,7 @@ def _conv(node: Node, old: Sizes, new: Sizes) -> Iterator[Work]:
         yield ("patches" if stride >= max(kernel) else "strided") + "_thin" * is_thin, found
         if stride > 2 and is_thin and any(get("pads", ())):
             yield "padded_stem", found
-    if stride > 1 and max(get("dilations", [1]), default=1) > 1 and len(kernel) == 2:
+    if stride > 1 and dilation > 1 and len(kernel) == 2:
         yield "strided_dilated", found
 
 

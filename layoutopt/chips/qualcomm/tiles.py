@@ -152,10 +152,10 @@ def _net_moves(steps: tuple[Step, ...]) -> Iterator[Step]:
 def transposing(shape: Sizes, perm: Sizes) -> Work:
     """The kernels swap two neighbouring blocks of axes, or move the last three of four. Anything else is slow."""
     result = tuple(shape[axis] for axis in perm)
-    lowest = orders.move(orders.LOGICAL, orders.from_vector(perm, shape))
-    is_swap = len(shape) < 5 and (not lowest or lowest.perm in _SWAPS)
     kind = "move_rows" if perm[-1] == len(perm) - 1 else "transpose"
     if len(shape) > 3 and shape[0] > 1 and (perm[0] != 0 or len(shape) > 4):
+        lowest = orders.move(orders.LOGICAL, orders.from_vector(perm, shape))
+        is_swap = len(shape) < 5 and (not lowest or lowest.perm in _SWAPS)
         kind = f"batch_{kind}" if is_swap else f"deep_{kind}"
     return kind, amounts(shape, result)
 
